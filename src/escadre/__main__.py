@@ -1,0 +1,3 @@
+from escadre.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `escadre` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from escadre import __version__
+from escadre.cli import adopt, clusters, install, plan, run, sandbox
+from escadre.errors import EscadreError
+
+app = typer.Typer(
+    name="escadre",
+    help="Apply once on the hub, run on every cluster.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (sandbox, install, run, clusters, plan, adopt):
+    app.add_typer(commands.app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"escadre {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="escadre")
+    except EscadreError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

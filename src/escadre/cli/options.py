@@ -1,0 +1,62 @@
+"""The flags that commands share, and the way from them to a hub."""
+
+import os
+from collections.abc import Coroutine
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from escadre.errors import EscadreError
+
+if TYPE_CHECKING:
+    from escadre.kube.client import Client
+    from escadre.kube.endpoint import Endpoint
+
+T = TypeVar("T")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+
+
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option("--kubeconfig", help="The hub's kubeconfig. Default: $KUBECONFIG, else the running sandbox."),
+]
+Context = Annotated[str | None, typer.Option("--context", help="The hub's context in the kubeconfig.")]
+Namespace = Annotated[str | None, typer.Option("-n", "--namespace", help="The namespace. Default: the context's.")]
+AllNamespaces = Annotated[bool, typer.Option("-A", "--all-namespaces", help="Look in every namespace.")]
+Output = Annotated[Format, typer.Option("-o", "--output", help="The form of the output.")]
+
+
+def hub_endpoint(kubeconfig: Path | None, context: str | None) -> "Endpoint":
+    """The hub that the user means. `~/.kube/config` is never assumed: it usually points at a member."""
+    from escadre.kube.kubeconfig import in_cluster, load_kubeconfig
+    from escadre.sandbox.location import running_hub_kubeconfig
+
+    if kubeconfig:
+        return load_kubeconfig([kubeconfig], context)
+    if paths := [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]:
+        return load_kubeconfig(paths, context)
+    if sandbox := running_hub_kubeconfig():
+        return load_kubeconfig([sandbox], context)
+    if endpoint := in_cluster():
+        return endpoint
+    raise EscadreError("no hub to talk to. Give --kubeconfig, set KUBECONFIG, or start a sandbox with `escadre up`.")
+
+
+def connect_hub(kubeconfig: Path | None, context: str | None) -> "Client":
+    """A client for the hub, to use with `async with`."""
+    from escadre.kube.client import Client
+
+    return Client(hub_endpoint(kubeconfig, context))
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    return uvloop.run(work)

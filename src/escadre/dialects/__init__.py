@@ -1,0 +1,1 @@
+"""Kubernetes' small languages, as pure functions."""

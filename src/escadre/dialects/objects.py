@@ -1,0 +1,101 @@
+"""Kubernetes objects as plain JSON values: their identity, digests and differences."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+Object = dict[str, Any]
+
+
+class Key(NamedTuple):
+    """An object among those of one resource. The namespace is empty for a cluster-scoped one."""
+
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Ref(NamedTuple):
+    """An object among all those of a cluster."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+    @property
+    def group(self) -> str:
+        return group_of(self.api_version)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Resource(NamedTuple):
+    """Where a server keeps one version of one kind."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def key_of(obj: Object) -> Key:
+    metadata = obj["metadata"]
+    return Key(metadata.get("namespace") or "", metadata["name"])
+
+
+def ref_of(obj: Object) -> Ref:
+    return Ref(obj["apiVersion"], obj["kind"], *key_of(obj))
+
+
+def labels_of(obj: Object) -> Mapping[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def annotations_of(obj: Object) -> Mapping[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def dig(value: Any, *path: str, default: Any = None) -> Any:
+    """The value under a path of map keys, or `default` if it is null or the path leads nowhere."""
+    for step in path:
+        if not isinstance(value, dict):
+            return default
+        value = value.get(step)
+    return default if value is None else value
+
+
+def digest(value: Any) -> str:
+    """A short fingerprint that ignores the order of map keys. Digests are stored, so this must never change."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
+
+
+def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Object:
+    """The JSON merge patch that turns `old` into `new`: empty when they are equal."""
+    patch: Object = {key: None for key in old if key not in new}
+    for key, value in new.items():
+        before = old.get(key)
+        if isinstance(value, dict) and isinstance(before, dict):
+            if inner := merge_patch(before, value):
+                patch[key] = inner
+        elif value != before or isinstance(value, bool) != isinstance(before, bool):
+            patch[key] = value
+    return patch

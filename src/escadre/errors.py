@@ -1,0 +1,2 @@
+class EscadreError(Exception):
+    """A failure whose message is written for the user: it names the cause and, where there is one, the next step."""

@@ -1,0 +1,1 @@
+"""What is special about a kind: replicas, dependencies, member-owned fields, status and health."""

@@ -1,0 +1,1 @@
+"""Credentials, client, discovery, informer and queue, for any cluster. Knows nothing of Escadre."""

@@ -1,0 +1,1 @@
+"""The decisions, as functions from values to values. The reconcilers and the previews share them."""
