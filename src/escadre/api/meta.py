@@ -1,0 +1,142 @@
+"""What all kinds share: metadata, conditions, selectors and taints, and the way to and from the wire."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+import msgspec
+
+from escadre.api.fields import ATOMIC, Column, Int64, LabelKey, LabelValue, Model, Time, doc
+from escadre.dialects import selectors
+from escadre.dialects.objects import Key
+
+T = TypeVar("T")
+
+MAX_CONDITION_MESSAGE = 32768
+
+
+class OwnerReference(Model, frozen=True, kw_only=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+
+class ObjectMeta(Model, frozen=True, kw_only=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class Stored(Model, frozen=True, kw_only=True):
+    """A whole object. A subclass's docstring is what `kubectl explain` says of the kind."""
+
+    columns: ClassVar[tuple[Column, ...]] = ()
+
+    api_version: Annotated[str, doc("The API group and version that this object is written in.")] = ""
+    kind: Annotated[str, doc("The kind of this object.")] = ""
+    metadata: ObjectMeta = ObjectMeta()
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+
+class Condition(Model, frozen=True, kw_only=True):
+    type: Annotated[str, doc("The question that this condition answers.", maxLength=316)]
+    status: Annotated[Literal["True", "False", "Unknown"], doc("The answer.")]
+    reason: Annotated[str, doc("Why, as one CamelCase word for programs.", minLength=1, maxLength=1024)]
+    message: Annotated[str, doc("Why, for people.", maxLength=MAX_CONDITION_MESSAGE)]
+    last_transition_time: Annotated[Time, doc("When the answer last changed.")]
+    observed_generation: Annotated[Int64, doc("The metadata.generation that the answer is about.", minimum=0)] = 0
+
+
+class LabelRequirement(Model, frozen=True, kw_only=True):
+    key: Annotated[str, doc("The label to look at.")]
+    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], doc("The test to put it to.")]
+    values: Annotated[tuple[str, ...], doc("At least one for In and NotIn; none for the other operators.")] = ()
+
+
+class LabelSelector(Model, frozen=True, kw_only=True):
+    match_labels: Annotated[dict[str, str], doc("Labels that must all be there, with these values."), ATOMIC] = {}
+    match_expressions: Annotated[tuple[LabelRequirement, ...], doc("Tests that must all pass.", maxItems=64)] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        """A malformed selector matches nothing."""
+        try:
+            return selectors.matches(wire(self), labels)
+        except selectors.SelectorError:
+            return False
+
+
+class Toleration(Model, frozen=True, kw_only=True):
+    key: Annotated[str, doc("The taint's key. Empty, with Exists, tolerates every key.")] = ""
+    operator: Annotated[str, doc("Equal (the default) compares the value; Exists takes any value.")] = ""
+    value: Annotated[str, doc("The taint's value, for Equal.")] = ""
+    effect: Annotated[str, doc("The taint's effect. Empty tolerates every effect.")] = ""
+    toleration_seconds: Annotated[
+        Int64 | None, doc("How long a NoExecute taint is borne after it was added. Absent means for ever.")
+    ] = None
+
+
+class Taint(Model, frozen=True, kw_only=True):
+    key: Annotated[LabelKey, doc("Names the taint; shaped like a label key.")]
+    value: Annotated[LabelValue, doc("An optional detail; shaped like a label value.")] = ""
+    effect: Annotated[
+        Literal["NoExecute", "NoSchedule", "PreferNoSchedule"],
+        doc("NoSchedule keeps new workloads away; NoExecute is for moving running ones too. No other is supported."),
+    ]
+    time_added: Annotated[Time | None, doc("When a NoExecute taint was added. Filled in if absent.")] = None
+
+
+def parse(obj: Any, model: type[T]) -> T:
+    """Read an object as the API server returns it. For one from a file, see `validation.as_stored`."""
+    return msgspec.convert(obj, model)
+
+
+def wire(value: Any) -> Any:
+    """The JSON form of a model, in dicts and lists."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def now() -> datetime:
+    """The time as Kubernetes stores it, so that it compares equal when read back."""
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def find_condition(conditions: Iterable[Condition], type: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == type), None)
+
+
+def with_condition(
+    conditions: Iterable[Condition], type: str, status: bool | None, reason: str, message: str, generation: int
+) -> tuple[Condition, ...]:
+    """Set one condition in place. Its time moves only when its status flips; a status of None is Unknown."""
+    conditions = tuple(conditions)
+    old = find_condition(conditions, type)
+    answer: Literal["True", "False", "Unknown"] = "Unknown" if status is None else "True" if status else "False"
+    new = Condition(
+        type=type,
+        status=answer,
+        reason=reason,
+        message=message[:MAX_CONDITION_MESSAGE],
+        last_transition_time=old.last_transition_time if old and old.status == answer else now(),
+        observed_generation=generation,
+    )
+    if old is None:
+        return (*conditions, new)
+    return tuple(new if condition is old else condition for condition in conditions)

@@ -1,0 +1,66 @@
+"""Work: what one member is to hold, and what became of it."""
+
+from typing import Annotated, Literal
+
+from escadre.api.fields import AGE, Column, Model, condition_column, doc
+from escadre.api.meta import Condition, Stored
+from escadre.dialects.objects import Object, Resource
+
+WORKS = Resource("work.karmada.io", "v1alpha1", "works", "Work", True)
+
+Health = Literal["Healthy", "Unhealthy", "Unknown"]
+
+Manifest = Annotated[
+    Object,
+    doc(
+        "A whole Kubernetes object.",
+        required=["kind"],
+        properties={"kind": {"type": "string", "minLength": 1, "description": "The object's kind."}},
+    ),
+]
+
+
+class Workload(Model, frozen=True, kw_only=True):
+    manifests: Annotated[tuple[Manifest, ...], doc("The objects, as the member is to get them.")] = ()
+
+
+class WorkSpec(Model, frozen=True, kw_only=True):
+    workload: Annotated[Workload, doc("What to apply to the member.")] = Workload()
+    suspend_dispatching: Annotated[bool, doc("Hold back changes from the member; status is still collected.")] = False
+    preserve_resources_on_deletion: Annotated[
+        bool, doc("Leave the objects on the member when this Work is deleted.")
+    ] = False
+
+
+class ManifestIdentifier(Model, frozen=True, kw_only=True):
+    ordinal: Annotated[int, doc("The manifest's position in the Work, from 0.")]
+    group: Annotated[str, doc("The object's API group; empty for the core group.")] = ""
+    version: Annotated[str, doc("The object's API version.")]
+    kind: Annotated[str, doc("The object's kind.")]
+    resource: Annotated[str, doc("The kind's plural name.")]
+    namespace: Annotated[str, doc("The object's namespace, if it has one.")] = ""
+    name: Annotated[str, doc("The object's name.")]
+
+
+class ManifestStatus(Model, frozen=True, kw_only=True):
+    identifier: Annotated[ManifestIdentifier, doc("The object that this is about.")]
+    status: Annotated[Object | None, doc("The part of its status that is reported to the hub.")] = None
+    health: Annotated[Literal["", Health], doc("Whether it is doing its job.")] = ""
+
+
+class WorkStatus(Model, frozen=True, kw_only=True):
+    conditions: Annotated[tuple[Condition, ...], doc("Applied says whether the member took every manifest.")] = ()
+    manifest_statuses: Annotated[tuple[ManifestStatus, ...], doc("How each object is doing on the member.")] = ()
+
+
+class Work(Stored, frozen=True, kw_only=True):
+    """Objects for one member to hold. A Work in the namespace karmada-es-NAME is for the cluster NAME."""
+
+    columns = (
+        Column("Workload-Kind", ".spec.workload.manifests[*].kind"),
+        condition_column("Applied", "Applied"),
+        AGE,
+    )
+
+    spec: Annotated[WorkSpec, doc("What the member is to hold.")]
+    status: Annotated[WorkStatus, doc("What became of it.")] = WorkStatus()
