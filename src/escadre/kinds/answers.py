@@ -1,0 +1,129 @@
+"""Checking an interpreter's answer before anything is done with it. A faulty one is refused whole."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from escadre.api.binding import Dependency, ReplicaRequirements
+from escadre.dialects.objects import Object, dig
+from escadre.dialects.quantities import QuantityError, parse_quantity
+from escadre.dialects.selectors import selector_problems
+from escadre.kinds.rules import InterpreterError, Needed, Replicas
+
+MAX_REPLICAS = 2**31 - 1
+MAX_DEPENDENCIES = 1000
+_FAULTS_SHOWN = 10
+_JSON_TYPES = {dict: "a map", list: "a list", str: "text", bool: "a boolean", type(None): "nothing"}
+
+
+def _described(value: Any) -> str:
+    """The type alone: the value may be a Secret's."""
+    return _JSON_TYPES.get(type(value), "a number")
+
+
+def replicas(answer: Any, template: Object) -> Replicas:
+    count, stated = answer
+    if type(count) is not int:
+        raise InterpreterError(f"the replica count must be a whole number, not {_described(count)}")
+    if not 0 <= count <= MAX_REPLICAS:
+        raise InterpreterError(f"the replica count must be from 0 to {MAX_REPLICAS}, not {count}")
+    if stated is None or stated == {}:
+        return Replicas(count, None)
+    try:
+        requirements = msgspec.convert(stated, ReplicaRequirements)
+    except msgspec.ValidationError as error:
+        raise InterpreterError(f"the requirements are invalid: {error}") from None
+    for name, quantity in requirements.resource_request.items():
+        try:
+            if parse_quantity(quantity) < 0:
+                raise QuantityError("it must not be negative")
+        except QuantityError as error:
+            raise InterpreterError(f"resourceRequest.{name} is invalid: {error}") from None
+    return Replicas(
+        count,
+        msgspec.structs.replace(
+            requirements,
+            # An API server takes a quantity as text or a whole number, never as a fraction.
+            resource_request={name: str(quantity) for name, quantity in requirements.resource_request.items()},
+            namespace=requirements.namespace or template["metadata"].get("namespace") or "",
+        ),
+    )
+
+
+def same_object(answer: Any, original: Object) -> Object:
+    if not isinstance(answer, dict):
+        raise InterpreterError(f"the answer must be the whole object, not {_described(answer)}")
+    for path in (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")):
+        if dig(answer, *path, default="") != dig(original, *path, default=""):
+            raise InterpreterError(f"the answer changes or lacks {'.'.join(path)}; it must be the same object")
+    for field in ("labels", "annotations"):
+        try:
+            msgspec.convert(dig(answer, "metadata", field), dict[str, str] | None)
+        except msgspec.ValidationError:
+            raise InterpreterError(f"metadata.{field} must map text to text") from None
+    return original if answer == original else answer
+
+
+def status(answer: Any) -> Object:
+    if not isinstance(answer, dict):
+        raise InterpreterError(f"the status must be a map, not {_described(answer)}")
+    return answer
+
+
+def verdict(answer: Any) -> bool:
+    if not isinstance(answer, bool):
+        raise InterpreterError(f"health must be true or false, not {_described(answer)}")
+    return answer
+
+
+def dependencies(answer: Any, template: Object) -> list[Needed]:
+    if answer is None:
+        return []
+    if not isinstance(answer, list):
+        raise InterpreterError(f"the dependencies must be a list, not {_described(answer)}")
+    if len(answer) > MAX_DEPENDENCIES:
+        raise InterpreterError(f"{len(answer)} dependencies are more than {MAX_DEPENDENCIES}; use a labelSelector")
+    faults = [f"dependencies[{index}]{fault}" for index, entry in enumerate(answer) for fault in _faults(entry)]
+    if faults:
+        more = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
+        raise InterpreterError("; ".join(faults[:_FAULTS_SHOWN]) + more)
+    needed = []
+    for entry in answer:
+        fields = {"apiVersion": entry["apiVersion"], "kind": entry["kind"]}
+        fields["namespace"] = entry.get("namespace") or template["metadata"].get("namespace") or ""
+        deciding = "name" if entry.get("name") else "labelSelector"
+        dependency = msgspec.convert(fields | {deciding: entry[deciding]}, Dependency)
+        needed.append(Needed(dependency, entry.get("optional") is True))
+    return needed
+
+
+def _faults(entry: Any) -> Iterator[str]:
+    if not isinstance(entry, dict):
+        yield f": must be a map, not {_described(entry)}"
+        return
+    for field in ("apiVersion", "kind", "namespace", "name"):
+        value = entry.get(field)
+        if value is None or value == "":
+            if field in ("apiVersion", "kind"):
+                yield f".{field}: must not be empty"
+        elif not isinstance(value, str):
+            yield f".{field}: must be text, not {_described(value)}"
+        elif len(value) > 317:  # A group, a slash and a version.
+            yield f".{field}: is too long"
+        elif value.count("/") > (field == "apiVersion") or "%" in value or {"", ".", ".."} & set(value.split("/")):
+            yield f".{field}: cannot be part of an object's address"
+    if (selector := entry.get("labelSelector")) is not None:
+        yield from (f".labelSelector: {problem}" for problem in selector_problems(selector))
+    elif not entry.get("name"):
+        yield ": needs a name or a labelSelector"
+
+
+def united(needed: list[Needed]) -> tuple[Needed, ...]:
+    """Each dependency once, in a stable order; optional only if it is so every time."""
+    unique: dict[tuple[str | bytes, ...], Needed] = {}
+    for entry in sorted(needed, key=lambda entry: entry.optional):
+        found = entry.dependency
+        selector = msgspec.json.encode(found.label_selector, order="sorted")
+        unique.setdefault((found.api_version, found.kind, found.namespace, found.name, selector), entry)
+    return tuple(unique[key] for key in sorted(unique))

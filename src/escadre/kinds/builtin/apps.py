@@ -1,0 +1,79 @@
+"""Deployments, StatefulSets, ReplicaSets and DaemonSets: replicas, dependencies, health and what members report."""
+
+from functools import partial
+from typing import Any
+
+from escadre.api import marks
+from escadre.dialects.objects import Object, annotations_of, dig
+from escadre.kinds import podspec
+from escadre.kinds.builtin import progress
+from escadre.kinds.fields import pick, put
+from escadre.kinds.rules import Rules
+
+
+def _pod_spec(obj: Object) -> Any:
+    return dig(obj, "spec", "template", "spec", default={})
+
+
+def _replicas(template: Object) -> tuple[int, Object | None]:
+    return dig(template, "spec", "replicas", default=0), podspec.requirements(_pod_spec(template))
+
+
+def _revise(template: Object, replicas: int) -> Object:
+    return template if dig(template, "spec", "replicas") is None else put(template, ("spec", "replicas"), replicas)
+
+
+def _dependencies(template: Object) -> list[Object]:
+    stamped = {dig(claim, "metadata", "name") for claim in dig(template, "spec", "volumeClaimTemplates", default=())}
+    return [
+        entry
+        for entry in podspec.dependencies(_pod_spec(template))
+        if entry["kind"] != "PersistentVolumeClaim" or entry["name"] not in stamped
+    ]
+
+
+def _healthy(counters: progress.Counters, observed: Object) -> bool:
+    status = observed.get("status") or {}
+    wanted = dig(observed, "spec", "replicas", default=status.get("desiredNumberScheduled", 0))
+    updated = status.get(counters.updated, 0) if counters.updated else wanted
+    current = status.get("observedGeneration", 0) == observed["metadata"].get("generation", 0)
+    return bool(current and status.get(counters.available, 0) >= updated >= wanted)
+
+
+def _reflect(counters: progress.Counters, observed: Object) -> Object | None:
+    status = observed.get("status") or {}
+    report = pick(status, (*counters.summed, "observedGeneration", "currentRevision", "updateRevision"))
+    if not report:
+        return None
+    report["generation"] = observed["metadata"].get("generation", 0)
+    origin = annotations_of(observed).get(marks.TEMPLATE_GENERATION, "")
+    report["resourceTemplateGeneration"] = int(origin) if origin.isdecimal() and len(origin) < 19 else 0
+    if (wanted := dig(observed, "spec", "replicas")) is not None:
+        report["desiredReplicas"] = wanted
+    # Only the conditions that say what is wrong: the others would cost a hub write each time they are touched.
+    if faults := [
+        pick(found, ("type", "status", "reason", "message"))
+        for found in status.get("conditions") or ()
+        if (found.get("type"), found.get("status")) in progress.FAULTS
+    ]:
+        report["conditions"] = faults
+    return report
+
+
+def _rules(counters: progress.Counters, aggregate: Any, *, scales: bool = True) -> Rules:
+    return Rules(
+        replicas=_replicas if scales else None,
+        revise=_revise if scales else None,
+        reflect=partial(_reflect, counters),
+        healthy=partial(_healthy, counters),
+        aggregate=aggregate,
+        dependencies=_dependencies,
+    )
+
+
+RULES = {
+    ("apps/v1", "Deployment"): _rules(progress.DEPLOYMENT, progress.deployment),
+    ("apps/v1", "StatefulSet"): _rules(progress.STATEFUL_SET, progress.stateful_set),
+    ("apps/v1", "ReplicaSet"): _rules(progress.REPLICA_SET, progress.replica_set),
+    ("apps/v1", "DaemonSet"): _rules(progress.DAEMON_SET, progress.daemon_set, scales=False),
+}

@@ -1,0 +1,104 @@
+"""Jobs and CronJobs."""
+
+from functools import partial
+
+from escadre.dialects.objects import Object, dig
+from escadre.kinds import podspec
+from escadre.kinds.conditions import condition, find, holds, timestamp
+from escadre.kinds.fields import keep, pick, put, totals
+from escadre.kinds.rules import Rollup, Rules
+
+
+def _job_replicas(job: Object) -> tuple[int, Object | None]:
+    parallelism = dig(job, "spec", "parallelism", default=0)
+    count = min(parallelism, dig(job, "spec", "completions", default=parallelism))
+    return count, podspec.requirements(dig(job, "spec", "template", "spec", default={}))
+
+
+def _revise_job(job: Object, replicas: int) -> Object:
+    return job if dig(job, "spec", "parallelism") is None else put(job, ("spec", "parallelism"), replicas)
+
+
+def _retain_job(desired: Object, observed: Object) -> Object:
+    return keep(keep(desired, observed, "spec", "selector"), observed, "spec", "template", "metadata", "labels")
+
+
+def _reflect_job(job: Object) -> Object | None:
+    fields = ("active", "ready", "succeeded", "failed", "conditions", "startTime", "completionTime")
+    return pick(job.get("status") or {}, fields) or None
+
+
+def _aggregate_job(job: Object, rollup: Rollup) -> Object | None:
+    """An API server refuses a counter that falls, a start that moves, and an end that lacks its forerunner."""
+    old = job.get("status") or {}
+    reports = rollup.statuses
+    if holds(old, "Complete") or holds(old, "Failed") or not (reports or old):
+        return None
+    status = totals(reports, ("active", "ready", "succeeded", "failed"))
+    for counter in ("succeeded", "failed"):
+        if old.get(counter, 0) > status.get(counter, 0):
+            status[counter] = old[counter]
+    # RFC 3339 in UTC sorts as text.
+    starts = [report["startTime"] for report in reports if report.get("startTime")]
+    start = old.get("startTime") or min(starts, default="")
+    if start and ("startTime" in old or (rollup.all_reported and len(starts) == len(reports))):
+        status["startTime"] = start
+
+    stated = partial(condition, job, touched="lastProbeTime")
+    everywhere = rollup.all_reported and bool(reports)
+    conditions = []
+    if failures := [
+        f"{item.cluster_name} ({find(item.status, 'Failed').get('reason', 'no reason given')})"
+        for item in rollup.items
+        if holds(item.status, "Failed")
+    ]:
+        message = f"The Job failed on {', '.join(failures)}."
+        conditions = [stated(type_, True, "JobFailed", message) for type_ in ("FailureTarget", "Failed")]
+    elif everywhere and all(holds(report, "Complete") for report in reports):
+        message = "The Job completed on every cluster."
+        conditions = [
+            stated("SuccessCriteriaMet", True, "CompletionsReached", message),
+            stated("Complete", True, "Completed", message),
+        ]
+        end = max(report.get("completionTime") or timestamp() for report in reports)
+        start = start or end
+        status["completionTime"] = max(start, end)
+    if conditions:
+        ended = pick(status, ("succeeded", "failed", "completionTime"))
+        return ended | {"startTime": start or timestamp(), "conditions": conditions}
+
+    suspended = [holds(report, "Suspended") for report in reports]
+    if any(suspended) and all(
+        held or holds(report, "Complete") for held, report in zip(suspended, reports, strict=True)
+    ):
+        status["conditions"] = [stated("Suspended", True, "JobSuspended", "The Job is suspended.")]
+    elif find(old, "Suspended"):
+        status["conditions"] = [stated("Suspended", False, "JobResumed", "The Job was resumed.")]
+    return status
+
+
+def _aggregate_cron_job(template: Object, rollup: Rollup) -> Object | None:
+    reports = rollup.statuses
+    status: Object = {"active": [job for report in reports for job in report.get("active") or ()]}
+    for field in ("lastScheduleTime", "lastSuccessfulTime"):
+        status[field] = max((report.get(field) or "" for report in reports), default="")
+    return pick(status, status)
+
+
+def _dependencies(path: tuple[str, ...], template: Object) -> list[Object]:
+    return podspec.dependencies(dig(template, *path, "spec", "template", "spec", default={}))
+
+
+RULES = {
+    ("batch/v1", "Job"): Rules(
+        replicas=_job_replicas,
+        revise=_revise_job,
+        retain=_retain_job,
+        reflect=_reflect_job,
+        aggregate=_aggregate_job,
+        dependencies=partial(_dependencies, ()),
+    ),
+    ("batch/v1", "CronJob"): Rules(
+        aggregate=_aggregate_cron_job, dependencies=partial(_dependencies, ("spec", "jobTemplate"))
+    ),
+}

@@ -1,0 +1,197 @@
+"""The hub status of the `apps` kinds, as `kubectl rollout status` and kstatus (Helm, Flux) read it.
+
+Both take the hub for one cluster and compare its counters with `spec.replicas`, so a sum can look finished while
+one member has not even begun. The counters stay true; `observedGeneration` and conditions keep those tools waiting.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from escadre.dialects.objects import Object, dig
+from escadre.kinds.conditions import condition, find, holds
+from escadre.kinds.fields import pick, totals
+from escadre.kinds.rules import Rollup
+
+FAULTS = {("Available", "False"), ("Progressing", "False"), ("ReplicaFailure", "True")}
+_DEADLINE = "ProgressDeadlineExceeded"
+
+
+class Counters(NamedTuple):
+    summed: tuple[str, ...]
+    required: tuple[str, ...]  # Stored even when zero.
+    updated: str
+    available: str
+
+
+_COMMON = ("replicas", "readyReplicas", "availableReplicas")
+_DAEMONS = ("currentNumberScheduled", "desiredNumberScheduled", "numberReady", "numberMisscheduled")
+DEPLOYMENT = Counters((*_COMMON, "updatedReplicas", "unavailableReplicas"), (), "updatedReplicas", "availableReplicas")
+STATEFUL_SET = Counters(
+    (*_COMMON, "updatedReplicas", "currentReplicas"),
+    ("replicas", "availableReplicas"),
+    "updatedReplicas",
+    "availableReplicas",
+)
+REPLICA_SET = Counters((*_COMMON, "fullyLabeledReplicas"), ("replicas",), "", "availableReplicas")
+DAEMON_SET = Counters(
+    (*_DAEMONS, "updatedNumberScheduled", "numberAvailable", "numberUnavailable"),
+    _DAEMONS,
+    "updatedNumberScheduled",
+    "numberAvailable",
+)
+
+
+class _Progress(NamedTuple):
+    status: Object
+    current: dict[str, Object]  # By cluster: the reports that speak of the template as it is now.
+    waiting: str  # What the rollout waits for; empty when it is over.
+
+
+def deployment(template: Object, rollup: Rollup) -> Object | None:
+    def finished(status: Object, wanted: int) -> bool:
+        updated = status.get("updatedReplicas", 0)
+        return bool(status.get("availableReplicas", 0) >= updated >= max(wanted, status.get("replicas", 0)))
+
+    def rolled_out(status: Object, wanted: int) -> bool:
+        return finished(status, wanted) and status.get("replicas", 0) <= wanted
+
+    if (progress := _progress(DEPLOYMENT, template, rollup, rolled_out)) is None:
+        return None
+    status, current, waiting = progress
+    late = [cluster for cluster, report in current.items() if find(report, "Progressing").get("reason") == _DEADLINE]
+    if late:
+        progressing = (False, _DEADLINE, f"The rollout missed its deadline on {', '.join(late)}.")
+    elif waiting:
+        progressing = (True, "ReplicaSetUpdated", waiting)
+        if finished(status, dig(template, "spec", "replicas", default=0)):
+            _withhold_generation(template, status)
+    else:
+        progressing = (True, "NewReplicaSetAvailable", "Every cluster runs the current revision.")
+    short = [item.cluster_name for item in rollup.items if not _serving(item.status)]
+    if short or not rollup.complete:
+        available = (False, "MinimumReplicasUnavailable", _waiting_for(short))
+    else:
+        available = (True, "MinimumReplicasAvailable", "Every cluster has its minimum of available replicas.")
+    status["conditions"] = [
+        condition(template, "Available", *available, touched="lastUpdateTime"),
+        condition(template, "Progressing", *progressing, touched="lastUpdateTime"),
+        *_replica_failure(template, current, touched="lastUpdateTime"),
+    ]
+    return status
+
+
+def stateful_set(template: Object, rollup: Rollup) -> Object | None:
+    strategy = dig(template, "spec", "updateStrategy", default={})
+    partition = dig(strategy, "rollingUpdate", "partition", default=0)
+
+    def finished(status: Object, wanted: int) -> bool:
+        updated = strategy.get("type") == "OnDelete" or status.get("updatedReplicas", 0) >= wanted - partition
+        return updated and status.get("readyReplicas", 0) >= wanted
+
+    def rolled_out(status: Object, wanted: int) -> bool:
+        return finished(status, wanted) and status.get("replicas", 0) <= wanted
+
+    if (progress := _progress(STATEFUL_SET, template, rollup, rolled_out)) is None:
+        return None
+    # Overrides give members different revisions, so show the pair of one that is still changing over, if any is.
+    if reports := rollup.statuses:
+        changing = max(reports, key=lambda report: report.get("currentRevision") != report.get("updateRevision"))
+        progress.status.update(pick(changing, ("currentRevision", "updateRevision")))
+    if progress.waiting and finished(progress.status, dig(template, "spec", "replicas", default=0)):
+        _withhold_generation(template, progress.status)
+    return _with_reconciling(template, progress)
+
+
+def replica_set(template: Object, rollup: Rollup) -> Object | None:
+    def finished(status: Object, wanted: int) -> bool:
+        return bool(status.get("availableReplicas", 0) >= wanted >= status.get("replicas", 0))
+
+    progress = _progress(REPLICA_SET, template, rollup, finished)
+    return _with_reconciling(template, progress) if progress else None
+
+
+def daemon_set(template: Object, rollup: Rollup) -> Object | None:
+    def finished(status: Object, wanted: int) -> bool:
+        return bool(min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)) >= wanted)
+
+    if (progress := _progress(DAEMON_SET, template, rollup, finished)) is None:
+        return None
+    if progress.waiting and finished(progress.status, _wanted(progress.status)):
+        _withhold_generation(template, progress.status)
+    return _with_reconciling(template, progress)
+
+
+def _progress(
+    counters: Counters, template: Object, rollup: Rollup, rolled_out: Callable[[Object, int], bool]
+) -> _Progress | None:
+    old = template.get("status") or {}
+    shown = rollup.statuses
+    if not shown and not any(old.values()) and not rollup.all_reported:
+        return None
+    generation = template["metadata"].get("generation", 0)
+    current = {
+        item.cluster_name: report
+        for item in rollup.items
+        if (report := item.status)
+        and report.get("observedGeneration", 0) >= report.get("generation", 0)
+        and report.get("resourceTemplateGeneration", 0) >= generation
+    }
+    done = {cluster for cluster, report in current.items() if rolled_out(report, _wanted(report))}
+    behind = [item.cluster_name for item in rollup.items if item.cluster_name not in done]
+
+    # Shares that add up to the template's count are what the tools expect, so they are summed even under `weakest`.
+    divided = rollup.all_reported and sum(map(_wanted, shown)) == dig(template, "spec", "replicas")
+    if rollup.weakest and rollup.items and not divided:
+        weakest = min(
+            rollup.items,
+            key=lambda item: (
+                item.cluster_name in done,
+                item.cluster_name in current,
+                dig(item.status, counters.updated, default=0),
+                dig(item.status, counters.available, default=0),
+            ),
+        )
+        shown = [weakest.status or {}]
+
+    status = totals(shown, counters.summed, always=counters.required)
+    observed = rollup.complete and len(current) == len(rollup.items)
+    if seen := generation if observed else old.get("observedGeneration"):
+        status["observedGeneration"] = seen
+    return _Progress(status, current, _waiting_for(behind) if behind or not rollup.complete else "")
+
+
+def _wanted(report: Object) -> int:
+    return int(report.get("desiredReplicas", report.get("desiredNumberScheduled", report.get("replicas", 0))))
+
+
+def _serving(report: Object | None) -> bool:
+    if not report or find(report, "Available").get("status") == "False":
+        return False
+    return bool(report.get("availableReplicas")) or not _wanted(report)
+
+
+def _waiting_for(clusters: list[str]) -> str:
+    return f"Waiting for {', '.join(clusters)}." if clusters else "Waiting for every cluster to get this revision."
+
+
+def _withhold_generation(template: Object, status: Object) -> None:
+    """kubectl reads no condition but a missed deadline, so only an unobserved generation can keep it waiting."""
+    if seen := min(status.pop("observedGeneration", 0), template["metadata"].get("generation", 1) - 1):
+        status["observedGeneration"] = seen
+
+
+def _with_reconciling(template: Object, progress: _Progress) -> Object:
+    """kstatus waits for an object of any kind while it has this condition."""
+    conditions = _replica_failure(template, progress.current)
+    if progress.waiting:
+        conditions.append(condition(template, "Reconciling", True, "RollingOut", progress.waiting))
+    return progress.status | {"conditions": conditions} if conditions else progress.status
+
+
+def _replica_failure(template: Object, reports: dict[str, Object], touched: str = "") -> list[Object]:
+    for cluster, report in reports.items():
+        if holds(report, "ReplicaFailure"):
+            fault = find(report, "ReplicaFailure")
+            reason, message = fault.get("reason", "FailedCreate"), f"{cluster}: {fault.get('message', '')}"
+            return [condition(template, "ReplicaFailure", True, reason, message, touched=touched)]
+    return []

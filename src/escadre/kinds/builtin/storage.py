@@ -1,0 +1,35 @@
+"""PersistentVolumeClaims and PersistentVolumes."""
+
+from functools import partial
+
+from escadre.dialects.objects import Object, dig
+from escadre.kinds.fields import keep
+from escadre.kinds.rules import Rollup, Rules
+
+
+def _retain_claim(desired: Object, observed: Object) -> Object:
+    # Once ours, after a takeover, the member's default class would be removed by leaving it out.
+    if dig(desired, "spec", "storageClassName") is None:
+        desired = keep(desired, observed, "spec", "storageClassName")
+    return keep(desired, observed, "spec", "volumeName")
+
+
+def _worst_phase(worst_first: tuple[str, ...], template: Object, rollup: Rollup) -> Object:
+    phases = {dig(item.status, "phase", default="Pending") for item in rollup.items}
+    if not rollup.complete:
+        phases.add("Pending")
+    phase = next((phase for phase in worst_first if phase in phases), "Pending")
+    return {**(template.get("status") or {}), "phase": phase}
+
+
+RULES = {
+    ("v1", "PersistentVolumeClaim"): Rules(
+        retain=_retain_claim,
+        healthy=lambda claim: dig(claim, "status", "phase") == "Bound",
+        aggregate=partial(_worst_phase, ("Lost", "Pending", "Bound")),
+    ),
+    ("v1", "PersistentVolume"): Rules(
+        retain=lambda desired, observed: keep(desired, observed, "spec", "claimRef"),
+        aggregate=partial(_worst_phase, ("Failed", "Pending", "Available", "Bound", "Released")),
+    ),
+}

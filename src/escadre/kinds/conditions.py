@@ -1,0 +1,33 @@
+"""Conditions in the status of other people's kinds."""
+
+from escadre.api.meta import now
+from escadre.dialects.objects import Object, dig
+
+
+def timestamp() -> str:
+    return now().strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def find(status: Object | None, type_: str) -> Object:
+    """The condition of that type, or an empty map."""
+    conditions = dig(status, "conditions")
+    if not isinstance(conditions, list):
+        return {}
+    return next((found for found in conditions if dig(found, "type") == type_), {})
+
+
+def holds(status: Object | None, type_: str) -> bool:
+    return find(status, type_).get("status") == "True"
+
+
+def condition(template: Object, type_: str, true: bool, reason: str, message: str, *, touched: str = "") -> Object:
+    """A condition for the template, whose times move only when it changes.
+
+    `touched` names the kind's second timestamp, if it has one.
+    """
+    old = find(template.get("status"), type_)
+    new = {"type": type_, "status": str(true), "reason": reason, "message": message}
+    if touched:
+        new[touched] = (new.items() <= old.items() and old.get(touched)) or timestamp()
+    new["lastTransitionTime"] = (old.get("status") == new["status"] and old.get("lastTransitionTime")) or timestamp()
+    return new

@@ -1,0 +1,231 @@
+"""One place to ask about any kind.
+
+For each kind and operation the first of these answers: a Lua customization, a webhook, a Python plug-in, the built-in
+rules, the rules read from a CRD. A failure never falls through to the next.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from escadre.api import marks
+from escadre.api.config import InterpreterCustomization, InterpreterWebhookConfiguration
+from escadre.api.meta import wire
+from escadre.api.work import Health
+from escadre.dialects.objects import Object, dig, group_of, labels_of
+from escadre.errors import EscadreError
+from escadre.kinds import answers
+from escadre.kinds.automatic import Definition, definitions_of
+from escadre.kinds.builtin import accounts, apps, batch, network, pods, storage
+from escadre.kinds.fields import drop, put
+from escadre.kinds.guard import Guard, Memory
+from escadre.kinds.lua.scripts import Scripts
+from escadre.kinds.plugins import Plugins
+from escadre.kinds.rules import (
+    InterpreterError,
+    Kind,
+    Needed,
+    Operation,
+    Problem,
+    Question,
+    Replicas,
+    Rollup,
+    Rules,
+    Source,
+)
+from escadre.kinds.webhooks import Webhooks
+
+__all__ = ["InterpreterError", "Interpreters", "Needed", "Problem", "Replicas", "Rollup"]
+
+T = TypeVar("T")
+
+_BUILT_IN = accounts.RULES | apps.RULES | batch.RULES | network.RULES | pods.RULES | storage.RULES
+_NO_RULES = Rules()
+_WITHOUT_DEFINITION = Definition().rules()
+_MESSAGE_LENGTH = 1500
+
+
+class Interpreters:
+    """Answers never change their arguments, but may share parts with them. Failures raise `InterpreterError`."""
+
+    def __init__(self) -> None:
+        self.webhooks = Webhooks()
+        self._scripts = Scripts()
+        self._plugins = Plugins()
+        self._definitions: dict[Kind, Definition] = {}
+        self._automatic: dict[Kind, Rules] = {}
+        self._guards: dict[tuple[Kind, Operation], list[Guard]] = {}
+        self._memory = Memory()
+        self._handlers: list[Callable[[str, str], None]] = []
+
+    def configure(
+        self,
+        *,
+        customizations: Iterable[InterpreterCustomization] | None = None,
+        webhooks: Iterable[InterpreterWebhookConfiguration] | None = None,
+        definitions: Iterable[Object] | None = None,
+    ) -> None:
+        """Replace each of the sets that is given."""
+        changed: set[Kind] = set()
+        if customizations is not None:
+            changed |= self._scripts.configure([wire(customization) for customization in customizations])
+        if webhooks is not None and self.webhooks.configure([wire(webhook) for webhook in webhooks]):
+            changed.add(("", ""))
+        if definitions is not None:
+            defined = {kind: found for crd in definitions for kind, found in definitions_of(crd).items()}
+            changed |= {kind for kind, _ in defined.items() ^ self._definitions.items()}
+            self._definitions = defined
+            self._automatic = {kind: definition.rules() for kind, definition in defined.items()}
+        for key, guards in list(self._guards.items()):
+            if [guard.source for guard in guards] != self._sources(*key):
+                del self._guards[key]
+        for kind in sorted(changed):
+            for handler in self._handlers:
+                handler(*kind)
+
+    def subscribe(self, handler: Callable[[str, str], None]) -> None:
+        """Call `handler(api_version, kind)` when a kind's rules change; with two empty strings if any kind's may."""
+        self._handlers.append(handler)
+
+    async def problems(self) -> list[Problem]:
+        """Scripts that do not compile or are shadowed, and plug-ins that did not load."""
+        return self.known_problems()
+
+    def known_problems(self) -> list[Problem]:
+        return [*self._scripts.problems, *self._plugins.problems]
+
+    async def close(self) -> None:
+        await self._scripts.close()
+        await self.webhooks.close()
+
+    def has_health_rule(self, api_version: str, kind: str) -> bool:
+        key = (api_version, kind)
+        return bool(self._guarded(key, Operation.HEALTH) or self._rules(key).healthy)
+
+    async def replicas(self, template: Object) -> Replicas:
+        kind = _kind_of(template)
+        if guards := self._guarded(kind, Operation.REPLICAS):
+            return await _ask(guards[0], template, None, lambda answer: answers.replicas(answer, template))
+        if (rule := self._rules(kind).replicas) is None:
+            return Replicas(0, None)
+        with _blaming(kind, Operation.REPLICAS):
+            return answers.replicas(rule(template), template)
+
+    async def revise(self, template: Object, replicas: int) -> Object:
+        kind = _kind_of(template)
+        if guards := self._guarded(kind, Operation.REVISE):
+            return await _ask(guards[0], template, replicas, lambda answer: answers.same_object(answer, template))
+        rule = self._rules(kind).revise
+        return rule(template, replicas) if rule else template
+
+    async def retain(self, desired: Object, observed: Object) -> Object:
+        """`desired` with what the member's copy must keep; `desired` itself if that is nothing."""
+        kind = _kind_of(desired)
+        if labels_of(desired).get(marks.RETAIN_REPLICAS) == "true" and self._counts_replicas(kind):
+            desired = await self.revise(desired, (await self.replicas(observed)).count)
+        if guards := self._guarded(kind, Operation.RETAIN):
+            return await _ask(guards[0], desired, observed, lambda answer: answers.same_object(answer, desired))
+        if (rule := self._rules(kind).retain) is None:
+            return desired
+        with _blaming(kind, Operation.RETAIN):
+            return rule(desired, observed)
+
+    async def reflect(self, observed: Object) -> Object | None:
+        kind = _kind_of(observed)
+        if guards := self._guarded(kind, Operation.REFLECT):
+            return await _ask(guards[0], observed, None, answers.status)
+        if rule := self._rules(kind).reflect:
+            return rule(observed)
+        status = observed.get("status")
+        return status if status and isinstance(status, dict) else None
+
+    async def health(self, observed: Object) -> Health:
+        kind = _kind_of(observed)
+        healthy: bool | None = True
+        if guards := self._guarded(kind, Operation.HEALTH):
+            healthy = await _ask(guards[0], observed, None, answers.verdict)
+        elif rule := self._rules(kind).healthy:
+            healthy = rule(observed)
+        return "Unknown" if healthy is None else "Healthy" if healthy else "Unhealthy"
+
+    async def aggregate(self, template: Object, rollup: Rollup) -> Object | None:
+        """The template's whole new status, or None if there is nothing to change."""
+        kind = _kind_of(template)
+        old = template.get("status") or {}
+        status = None
+        if guards := self._guarded(kind, Operation.AGGREGATE):
+            status = await _ask(guards[0], template, wire(rollup.items), lambda answer: _status_of(answer, template))
+            if not rollup.complete and "observedGeneration" in status:
+                # An interpreter sees only the clusters that have a Work, so it cannot know that one is missing.
+                seen = dig(old, "observedGeneration")
+                status = put(status, ("observedGeneration",), seen) if seen else drop(status, (), "observedGeneration")
+        elif rule := self._rules(kind).aggregate:
+            with _blaming(kind, Operation.AGGREGATE):
+                status = rule(template, rollup)
+        return None if status == old else status
+
+    async def dependencies(self, template: Object) -> tuple[Needed, ...]:
+        kind = _kind_of(template)
+        needed: list[Needed] = []
+        guards = self._guarded(kind, Operation.DEPENDENCIES)
+        for guard in guards:
+            needed += await _ask(guard, template, None, lambda answer: answers.dependencies(answer, template))
+        if not guards and (rule := self._rules(kind).dependencies):
+            with _blaming(kind, Operation.DEPENDENCIES):
+                needed = answers.dependencies(rule(template), template)
+        return answers.united(needed)
+
+    def _counts_replicas(self, kind: Kind) -> bool:
+        return bool(self._guarded(kind, Operation.REPLICAS) or self._rules(kind).replicas)
+
+    def _rules(self, kind: Kind) -> Rules:
+        if rules := _BUILT_IN.get(kind) or self._automatic.get(kind):
+            return rules
+        group = group_of(kind[0])
+        return _WITHOUT_DEFINITION if "." in group and not group.endswith(".k8s.io") else _NO_RULES
+
+    def _guarded(self, kind: Kind, operation: Operation) -> list[Guard]:
+        guards = self._guards.get((kind, operation))
+        if guards is None:
+            guards = [Guard(source, operation, self._memory) for source in self._sources(kind, operation)]
+            self._guards[kind, operation] = guards
+        return guards
+
+    def _sources(self, kind: Kind, operation: Operation) -> Sequence[Source]:
+        return (
+            self._scripts.find(kind, operation)
+            or self.webhooks.find(kind, operation)
+            or self._plugins.find(kind, operation)
+        )
+
+
+def _kind_of(obj: Object) -> Kind:
+    return obj["apiVersion"], obj["kind"]
+
+
+def _status_of(answer: Any, template: Object) -> Object:
+    return answers.status(dig(answers.same_object(answer, template), "status", default={}))
+
+
+async def _ask(guard: Guard, obj: Object, extra: Any, check: Callable[[Any], T]) -> T:
+    question = Question(guard.operation, obj, extra)
+    try:
+        answer = await guard.ask(question)
+        try:
+            return check(answer)
+        except InterpreterError:
+            guard.forget(question)
+            raise
+    except InterpreterError as error:
+        raise InterpreterError(f"{guard.operation} by {guard.source.name}: {error}"[:_MESSAGE_LENGTH]) from None
+
+
+@contextmanager
+def _blaming(kind: Kind, operation: Operation) -> Iterator[None]:
+    """Our own rules also meet objects that no API server has checked: files, and status that a script reflected."""
+    try:
+        yield
+    except EscadreError as error:
+        raise InterpreterError(f"{operation} of a {kind[1]}: {error}"[:_MESSAGE_LENGTH]) from None
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InterpreterError(f"{operation} of a {kind[1]}: a field is missing or of the wrong type") from error

@@ -1,0 +1,103 @@
+"""What a pod spec needs: room on a node, and other objects."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+
+from escadre.dialects.objects import Object, dig
+from escadre.dialects.quantities import format_quantity, parse_quantity
+
+_SECRET_DRIVERS = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
+# Where a volume, a projected source, an `envFrom` entry or a `valueFrom` names an object.
+_VOLUME = {
+    "configMap": ("ConfigMap", ("name",)),
+    "secret": ("Secret", ("secretName",)),
+    "azureFile": ("Secret", ("secretName",)),
+    "csi": ("Secret", ("nodePublishSecretRef", "name")),
+    "persistentVolumeClaim": ("PersistentVolumeClaim", ("claimName",)),
+    **dict.fromkeys(_SECRET_DRIVERS, ("Secret", ("secretRef", "name"))),
+}
+_REFERENCE = {
+    **dict.fromkeys(("configMap", "configMapRef", "configMapKeyRef"), ("ConfigMap", ("name",))),
+    **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), ("Secret", ("name",))),
+}
+
+
+def requirements(spec: Object) -> Object | None:
+    """One replica's requirements, in the form that bindings store."""
+    requests = {
+        name: format_quantity(amount, binary=name in ("memory", "ephemeral-storage") or name.startswith("hugepages-"))
+        for name, amount in _requests(spec).items()
+        if amount
+    }
+    claim = _filled(
+        nodeSelector=spec.get("nodeSelector"),
+        tolerations=spec.get("tolerations"),
+        hardNodeAffinity=dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
+    )
+    if not requests and not claim:
+        return None
+    return _filled(resourceRequest=requests, nodeClaim=claim, priorityClassName=spec.get("priorityClassName"))
+
+
+def _filled(**values: object) -> Object:
+    return {name: value for name, value in values.items() if value}
+
+
+def _requests(spec: Object) -> dict[str, Fraction]:
+    running: dict[str, Fraction] = defaultdict(Fraction)
+    starting: dict[str, Fraction] = defaultdict(Fraction)
+    for container in spec.get("initContainers") or ():
+        for name, amount in _amounts(container):
+            starting[name] = max(starting[name], running[name] + amount)
+            if container.get("restartPolicy") == "Always":  # A sidecar keeps running beside all that follows.
+                running[name] += amount
+    for container in spec.get("containers") or ():
+        for name, amount in _amounts(container):
+            running[name] += amount
+    for name, amount in starting.items():
+        running[name] = max(running[name], amount)
+    for name, quantity in (spec.get("overhead") or {}).items():
+        running[name] += parse_quantity(quantity)
+    return running
+
+
+def _amounts(container: Object) -> Iterator[tuple[str, Fraction]]:
+    asked = dig(container, "resources", "limits", default={}) | dig(container, "resources", "requests", default={})
+    return ((name, parse_quantity(quantity)) for name, quantity in asked.items())
+
+
+def dependencies(spec: Object) -> list[Object]:
+    """The objects that the spec names, each once. One is optional only if every reference to it is."""
+    optional: dict[tuple[str, str], bool] = {}
+    for kind, name, may_lack in _references(spec):
+        if name:
+            optional[kind, name] = may_lack and optional.get((kind, name), True)
+    return [
+        {"apiVersion": "v1", "kind": kind, "name": name, "optional": may_lack}
+        for (kind, name), may_lack in optional.items()
+    ]
+
+
+def _references(spec: Object) -> Iterator[tuple[str, str, bool]]:
+    for group in ("containers", "initContainers", "ephemeralContainers"):
+        for container in spec.get(group) or ():
+            for source in container.get("envFrom") or ():
+                yield from _named(source, _REFERENCE)
+            for variable in container.get("env") or ():
+                yield from _named(variable.get("valueFrom") or {}, _REFERENCE)
+    for volume in spec.get("volumes") or ():
+        yield from _named(volume, _VOLUME)
+        for source in dig(volume, "projected", "sources", default=()):
+            yield from _named(source, _REFERENCE)
+    for secret in spec.get("imagePullSecrets") or ():
+        yield "Secret", secret.get("name", ""), False
+    if (account := spec.get("serviceAccountName") or spec.get("serviceAccount", "")) != "default":
+        yield "ServiceAccount", account, False
+
+
+def _named(holder: Object, places: Object) -> Iterator[tuple[str, str, bool]]:
+    for key, reference in holder.items():
+        if key in places:
+            kind, path = places[key]
+            yield kind, dig(reference, *path, default=""), dig(reference, "optional") is True

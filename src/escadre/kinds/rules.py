@@ -1,0 +1,109 @@
+"""The questions that can be asked about a kind, and the two forms that answer them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol
+
+from escadre.api.binding import AggregatedStatus, Dependency, ReplicaRequirements
+from escadre.dialects.objects import Object
+from escadre.errors import EscadreError
+
+MAX_ANSWER_BYTES = 4 << 20
+
+Kind = tuple[str, str]  # apiVersion and kind
+
+
+class InterpreterError(EscadreError):
+    """An interpreter failed, or its answer was refused."""
+
+
+class OverLimit(InterpreterError):
+    """An interpreter used up its time or memory, so asking again at once would be costly."""
+
+
+class Operation(StrEnum):
+    REPLICAS = "InterpretReplica"
+    COMPONENTS = "InterpretComponent"
+    REVISE = "ReviseReplica"
+    RETAIN = "Retain"
+    REFLECT = "InterpretStatus"
+    HEALTH = "InterpretHealth"
+    AGGREGATE = "AggregateStatus"
+    DEPENDENCIES = "InterpretDependency"
+
+
+class Replicas(NamedTuple):
+    count: int  # type: ignore[assignment]
+    requirements: ReplicaRequirements | None = None
+
+
+class Needed(NamedTuple):
+    dependency: Dependency
+    optional: bool = False
+
+
+class Rollup(NamedTuple):
+    """What the clusters report of one template.
+
+    `complete`: scheduling succeeded, and every expected cluster has an item, applied from the current template.
+    `weakest`: show the cluster that is furthest behind where sums would exceed the template's count.
+    """
+
+    items: tuple[AggregatedStatus, ...]
+    complete: bool
+    weakest: bool = False
+
+    @property
+    def statuses(self) -> list[Object]:
+        return [item.status for item in self.items if item.status]
+
+    @property
+    def all_reported(self) -> bool:
+        return self.complete and all(item.status for item in self.items)
+
+
+class Problem(NamedTuple):
+    """A fault in an interpreter's own configuration. `kind` and `name` say where it is."""
+
+    kind: str
+    name: str
+    reason: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rules:
+    """Escadre's own answers for a kind: pure, quick, and sharing structure with their arguments."""
+
+    replicas: Callable[[Object], tuple[Any, Object | None]] | None = None
+    revise: Callable[[Object, int], Object] | None = None
+    retain: Callable[[Object, Object], Object] | None = None
+    reflect: Callable[[Object], Object | None] | None = None
+    healthy: Callable[[Object], bool | None] | None = None
+    aggregate: Callable[[Object, Rollup], Object | None] | None = None
+    dependencies: Callable[[Object], list[Object]] | None = None
+
+
+class Question(NamedTuple):
+    """`extra` is the share for REVISE, the member's object for RETAIN, and the status items for AGGREGATE."""
+
+    operation: Operation
+    obj: Object
+    extra: Any = None
+
+
+class Source(Protocol):
+    """A user's interpreter: a script, a webhook or a plug-in."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def concurrency(self) -> int: ...
+
+    async def ask(self, question: Question) -> Any:
+        """The answer as unchecked JSON: `[count, requirements]` for REPLICAS, a whole object for AGGREGATE."""
