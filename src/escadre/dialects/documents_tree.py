@@ -1,0 +1,155 @@
+"""Builds a value from a parser's events, within limits, and remembers the line of each part.
+
+The builder keeps its own stack and weighs an alias without expanding it, so neither deep nesting
+nor an alias bomb costs anything before it is refused.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from escadre.errors import EscadreError
+
+MAX_DEPTH = 128
+MAX_ALIAS_BYTES = 16 * 2**20
+_BYTES_PER_VALUE = 16
+
+MERGE = object()
+"""Stands for the key `<<`."""
+
+
+class DocumentError(EscadreError):
+    """Text that cannot be read. The cause never quotes a value, which could be a secret."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.line = line
+        self.cause = cause
+
+
+@dataclass(slots=True)
+class Node:
+    value: Any
+    line: int
+    children: dict[Any, "Node"] | None = None
+    """By key or index. A map's child has the line of its key."""
+    weight: int = _BYTES_PER_VALUE
+    height: int = 0
+
+    def line_of(self, path: Sequence[str | int]) -> int:
+        """The line of the field at `path`, or else of its nearest ancestor that is written."""
+        node = self
+        for step in path:
+            if not node.children or step not in node.children:
+                break
+            node = node.children[step]
+        return node.line
+
+
+def leaf(value: Any, line: int) -> Node:
+    return Node(value, line, None, _BYTES_PER_VALUE + (len(value) if type(value) is str else 0))
+
+
+@dataclass(slots=True)
+class _Open:
+    node: Node
+    children: dict[Any, Node]
+    key: Node | None = None
+    written: dict[str, int] = field(default_factory=dict)
+
+
+class TreeBuilder:
+    """Collects the documents of one file. With `strict`, a repeated key is an error."""
+
+    def __init__(self, *, strict: bool = True) -> None:
+        self.documents: list[Node] = []
+        self._strict = strict
+        self._open: list[_Open] = []
+        self._aliased = 0
+
+    @property
+    def wants_key(self) -> bool:
+        if not self._open:
+            return False
+        top = self._open[-1]
+        return top.key is None and type(top.node.value) is dict
+
+    def open(self, empty: dict[str, Any] | list[Any], line: int) -> None:
+        self._check_depth(1, line)
+        children: dict[Any, Node] = {}
+        self._open.append(_Open(Node(empty, line, children, height=1), children))
+
+    def close(self) -> Node:
+        node = self._open.pop().node
+        self.add(node)
+        return node
+
+    def alias(self, target: Node, line: int) -> None:
+        self._check_depth(target.height, line)
+        self._aliased += target.weight
+        if self._aliased > MAX_ALIAS_BYTES:
+            limit = MAX_ALIAS_BYTES // 2**20
+            raise DocumentError(line, f"aliases expand to more than the limit of {limit} MiB")
+        self.add(Node(target.value, line, target.children, target.weight, target.height))
+
+    def add(self, node: Node) -> None:
+        if not self._open:
+            self.documents.append(node)
+            return
+        top = self._open[-1]
+        parent = top.node
+        parent.weight += node.weight
+        parent.height = max(parent.height, node.height + 1)
+        if type(parent.value) is list:
+            top.children[len(parent.value)] = node
+            parent.value.append(node.value)
+        elif top.key is None:
+            top.key = node
+        else:
+            key, top.key = top.key, None
+            if key.value is MERGE:
+                _merge(top, node)
+            else:
+                self._set(top, key, node)
+
+    def _set(self, top: _Open, key: Node, node: Node) -> None:
+        name = _key_text(key)
+        if self._strict and name in top.written:
+            first = top.written[name]
+            raise DocumentError(key.line, f"duplicate key {name!r}, first given on line {first}")
+        top.written[name] = node.line = key.line
+        top.node.value[name] = node.value
+        top.children[name] = node
+
+    def _check_depth(self, height: int, line: int) -> None:
+        if len(self._open) + height > MAX_DEPTH:
+            raise too_deep(line)
+
+
+def too_deep(line: int) -> DocumentError:
+    return DocumentError(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _merge(top: _Open, node: Node) -> None:
+    """As in kubectl, a merge overwrites the keys written before it, and its first source wins."""
+    sources = list((node.children or {}).values()) if type(node.value) is list else [node]
+    for source in reversed(sources):
+        if type(source.value) is not dict:
+            raise DocumentError(node.line, "'<<' merges only a map or a list of maps")
+        top.node.value.update(source.value)
+        top.children.update(source.children or {})
+
+
+def _key_text(key: Node) -> str:
+    match key.value:
+        case str(text):
+            return text
+        case bool(flag):
+            return "true" if flag else "false"
+        case int(number):
+            return str(number)
+        case float(number):
+            return f"{number:.8g}"
+        case None:
+            raise DocumentError(key.line, "a key is empty or null; put it in quotes")
+    raise DocumentError(key.line, "a key is a map or a list; if this is a {{ template }}, render it first")
