@@ -1,0 +1,54 @@
+"""One cluster's shared informers, each started when it is first asked for."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from escadre.dialects.objects import Object, Resource
+from escadre.kube.client import Client
+from escadre.kube.informer import Informer
+
+T = TypeVar("T")
+
+
+class Caches:
+    """The informers run in `tasks`, and end with it."""
+
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+        self.client = client
+        self._tasks = tasks
+        self._informers: dict[Hashable, Informer[Any]] = {}
+
+    def of(self, resource: Resource, model: type[T], *, namespace: str = "") -> Informer[T]:
+        return self._shared(resource, model, partial(msgspec.convert, type=model), namespace=namespace)
+
+    def raw(
+        self,
+        resource: Resource,
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        keep_managed_fields: bool = False,
+        metadata_only: bool = False,
+    ) -> Informer[Object]:
+        return self._shared(
+            resource,
+            None,
+            lambda obj: obj,
+            namespace=namespace,
+            labels=labels,
+            fields=fields,
+            keep_managed_fields=keep_managed_fields,
+            metadata_only=metadata_only,
+        )
+
+    def _shared(self, resource: Resource, model: Hashable, parse: Callable[[Object], T], **options: Any) -> Informer[T]:
+        identity = (resource, model, *options.values())
+        if identity not in self._informers:
+            informer = self._informers[identity] = Informer(self.client, resource, parse, **options)
+            self._tasks.create_task(informer.run(), name=f"watch {resource.plural}")
+        return self._informers[identity]

@@ -1,0 +1,311 @@
+"""The verbs of the Kubernetes API, on plain JSON objects. Every read here is live; caches are in `informer`."""
+
+import asyncio
+import builtins
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from escadre.dialects.objects import Key, Object, Resource, key_of
+from escadre.kube.builtin import SECRETS
+from escadre.kube.discovery import Discovery
+from escadre.kube.endpoint import Endpoint
+from escadre.kube.errors import ApiError, Gone, Invalid, KubeError, NotFound, Unreachable, without_values
+from escadre.kube.gate import Gate
+from escadre.kube.transport import Transport
+
+_READ = {"Accept": "application/json"}
+_WRITE = _READ | {"Content-Type": "application/json"}
+_MERGE_PATCH = _READ | {"Content-Type": "application/merge-patch+json"}
+_JSON_PATCH = _READ | {"Content-Type": "application/json-patch+json"}
+_APPLY = _READ | {"Content-Type": "application/apply-patch+yaml"}
+_LIST_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
+_WATCH_METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"}
+_WATCH_GRACE_SECONDS = 10
+
+Patch = Mapping[str, Any] | list[Any]
+
+
+class Page(NamedTuple):
+    items: list[Object]
+    version: str
+    first: bool  # true again if the list had to start over: discard the earlier pages
+
+
+class Client:
+    """One cluster's API. It has its own connections, so a slow cluster holds up no other."""
+
+    def __init__(
+        self, endpoint: Endpoint, *, concurrency: int = 32, manager: str = "escadre", page_size: int = 500
+    ) -> None:
+        self.transport = Transport(endpoint)
+        self.discovery = Discovery(self.transport)
+        self._gate = Gate(concurrency)
+        self._manager = manager
+        self._page_size = page_size
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.transport.close()
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self.transport.endpoint
+
+    @property
+    def backlog(self) -> int:
+        """Foreground requests that are waiting or in flight."""
+        return self._gate.backlog
+
+    def set_endpoint(self, endpoint: Endpoint) -> None:
+        """Use another address or other credentials from now on. Watches reconnect; an equal endpoint is ignored."""
+        self.transport.set_endpoint(endpoint)
+
+    async def get(self, resource: Resource, key: Key) -> Object:
+        return await self._call(resource, "GET", _path(resource, key), None, _READ)
+
+    async def find(self, resource: Resource, key: Key) -> Object | None:
+        try:
+            return await self.get(resource, key)
+        except NotFound:
+            return None
+
+    async def list(
+        self, resource: Resource, namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> builtins.list[Object]:
+        items: builtins.list[Object] = []
+        async for page in self.pages(resource, namespace, labels=labels, fields=fields):
+            if page.first:
+                items.clear()
+            items += page.items
+        return items
+
+    async def pages(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> AsyncIterator[Page]:
+        """One consistent snapshot, a page at a time."""
+        path, api_version = _collection(resource, namespace), resource.api_version
+        limit, token = self._page_size, ""
+        while True:
+            query = _query({"labelSelector": labels, "fieldSelector": fields, "limit": limit, "continue": token})
+            try:
+                reply = await self._call(
+                    resource, "GET", path + query, None, _LIST_METADATA if metadata_only else _READ
+                )
+            except Gone:
+                if not token:
+                    raise
+                # The snapshot expired between pages. Without paging, that cannot happen again.
+                limit, token = 0, ""
+                continue
+            page = Page(reply.pop("items") or [], reply["metadata"].get("resourceVersion", ""), first=not token)
+            for item in page.items:
+                item["apiVersion"], item["kind"] = api_version, resource.kind
+            yield page
+            if not (token := reply["metadata"].get("continue")):
+                return
+
+    def watch(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        version: str,
+        seconds: int,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> AbstractAsyncContextManager[AsyncIterator[builtins.list[bytes]]]:
+        """One watch, as batches of JSON lines. The server ends it after `seconds`; failing that, we do."""
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": seconds,
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        return self.transport.stream(
+            _collection(resource, namespace) + _query(query),
+            _WATCH_METADATA if metadata_only else _READ,
+            seconds + min(seconds, _WATCH_GRACE_SECONDS),
+        )
+
+    async def create(
+        self, resource: Resource, obj: Object, *, dry_run: bool = False, background: bool = False
+    ) -> Object:
+        namespace = obj.get("metadata", {}).get("namespace") or ""
+        if resource.namespaced:
+            _segment(namespace, "namespace")
+        target = _collection(resource, namespace) + _write_query(self._manager, dry_run)
+        return await self._call(resource, "POST", target, obj, _WRITE, background)
+
+    async def update(
+        self, resource: Resource, obj: Object, *, subresource: str = "", dry_run: bool = False, background: bool = False
+    ) -> Object:
+        target = _path(resource, key_of(obj), subresource) + _write_query(self._manager, dry_run)
+        return await self._call(resource, "PUT", target, obj, _WRITE, background)
+
+    async def patch(
+        self,
+        resource: Resource,
+        key: Key,
+        patch: Patch,
+        *,
+        subresource: str = "",
+        dry_run: bool = False,
+        background: bool = False,
+    ) -> Object:
+        """A map is a merge patch, a list a JSON Patch. Neither is guarded unless it holds the version."""
+        target = _path(resource, key, subresource) + _write_query(self._manager, dry_run)
+        headers = _JSON_PATCH if isinstance(patch, list) else _MERGE_PATCH
+        return await self._call(resource, "PATCH", target, patch, headers, background)
+
+    async def apply(
+        self,
+        resource: Resource,
+        obj: Object,
+        *,
+        manager: str | None = None,
+        force: bool = True,
+        subresource: str = "",
+        dry_run: bool = False,
+        background: bool = False,
+    ) -> Object:
+        """Server-side apply. It creates what is absent, unless the object holds a uid."""
+        target = _path(resource, key_of(obj), subresource) + _write_query(manager or self._manager, dry_run, force)
+        return await self._call(resource, "PATCH", target, obj, _APPLY, background)
+
+    async def delete(
+        self,
+        resource: Resource,
+        key: Key,
+        *,
+        uid: str = "",
+        version: str = "",
+        propagation: str = "Background",
+        dry_run: bool = False,
+        background: bool = False,
+    ) -> Object | None:
+        """The server's reply: a Status, or the object, which finalizers may keep for a while. None if absent."""
+        options = {
+            "propagationPolicy": propagation,
+            "preconditions": {"uid": uid or None, "resourceVersion": version or None},
+            "dryRun": ["All"] if dry_run else None,
+        }
+        try:
+            return await self._call(resource, "DELETE", _path(resource, key), options, _WRITE, background)
+        except NotFound:
+            return None
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Any other call, by its escaped path; gives JSON if the server sends that, else text.
+
+        It does not queue behind other requests, so a health probe measures the server and not our backlog.
+        """
+        target = f"{path}?{urlencode(params, doseq=True)}" if params else path
+        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        sent = {"Accept": "application/json, */*"} | ({} if data is None else {"Content-Type": "application/json"})
+        try:
+            async with asyncio.timeout(timeout):
+                response, content = await self.transport.send(method, target, data, {**sent, **(headers or {})})
+        except TimeoutError:
+            raise Unreachable(
+                f"Cannot reach {self.endpoint.server}: it did not answer in {timeout:g} s. "
+                "Check the address, and that the cluster is running."
+            ) from None
+        if content and response.content_type == "application/json":
+            return self._decode(content, _ANY)
+        return content.decode(errors="replace")
+
+    async def _call(
+        self,
+        resource: Resource,
+        method: str,
+        target: str,
+        body: Any,
+        headers: Mapping[str, str],
+        background: bool = False,
+    ) -> Object:
+        await self._gate.enter(background)
+        try:
+            data = None if body is None else msgspec.json.encode(body)
+            _, content = await self.transport.send(method, target, data, headers)
+        except ApiError as error:
+            if isinstance(error, NotFound) and not error.details.get("name"):
+                self.discovery.doubt()
+            if resource == SECRETS and method in ("POST", "PUT", "PATCH"):
+                raise without_values(error, "The Secret") from None
+            raise
+        finally:
+            self._gate.leave(background)
+        reply: Object = self._decode(content, _OBJECT)
+        return reply
+
+    def _decode(self, content: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+        try:
+            return decoder.decode(content)
+        except msgspec.DecodeError:
+            raise KubeError(
+                f"The server at {self.endpoint.server} does not answer like Kubernetes. Check the address."
+            ) from None
+
+
+_ANY = msgspec.json.Decoder()
+_OBJECT = msgspec.json.Decoder(dict)
+
+
+def _segment(value: str, what: str) -> str:
+    # Any of these would address something else: an empty name, for one, is the whole collection.
+    if value in ("", ".", "..") or "/" in value:
+        raise Invalid(422, "Invalid", f'"{value}" is not a valid {what}.')
+    return quote(value, safe="")
+
+
+@lru_cache(maxsize=1024)
+def _collection(resource: Resource, namespace: str) -> str:
+    root = f"/apis/{resource.group}/{resource.version}" if resource.group else f"/api/{resource.version}"
+    scope = f"/namespaces/{_segment(namespace, 'namespace')}" if namespace and resource.namespaced else ""
+    return f"{root}{scope}/{resource.plural}"
+
+
+def _path(resource: Resource, key: Key, subresource: str = "") -> str:
+    namespace, name = key
+    if resource.namespaced and not namespace:
+        raise Invalid(422, "Invalid", f'The {resource.kind} "{name}" needs a namespace.')
+    path = f"{_collection(resource, namespace)}/{_segment(name, 'name')}"
+    return f"{path}/{subresource}" if subresource else path
+
+
+def _query(params: Mapping[str, object]) -> str:
+    query = urlencode({name: value for name, value in params.items() if value})
+    return query and f"?{query}"
+
+
+@lru_cache(maxsize=64)
+def _write_query(manager: str, dry_run: bool, force: bool = False) -> str:
+    return _query({"fieldManager": manager, "dryRun": dry_run and "All", "force": force and "true"})

@@ -1,0 +1,150 @@
+"""The sockets to one server under one TLS identity: trust, proxies and keepalive."""
+
+import os
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from escadre.kube.credentials import Identity
+from escadre.kube.endpoint import Endpoint
+from escadre.kube.errors import KubeError, Unreachable
+
+_CONNECT_SECONDS = 10
+# Well below the idle limits of API servers (90 s) and load balancers (60 s and up), so that we hang up first
+# and a write, which cannot be replayed, does not meet a connection that is being closed.
+_IDLE_SECONDS = 25
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}  # names differ by system
+
+
+class Connections:
+    """Two pools, so that watches never take the connections that requests use."""
+
+    def __init__(self, endpoint: Endpoint, identity: Identity) -> None:
+        self.endpoint = endpoint
+        self.identity = identity
+        server = _url(endpoint.server, "server address", ("https", "http"))
+        self.base = str(server.with_user(None).with_query(None)).rstrip("/")
+        self.options: dict[str, Any] = {"allow_redirects": False}
+        self.errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
+        self._tls = _tls_context(endpoint, identity)
+        self._proxy = None
+        if endpoint.tls_server_name and server.scheme == "https":
+            self.options["server_hostname"] = endpoint.tls_server_name
+        if endpoint.proxy_url:
+            self._proxy = _url(endpoint.proxy_url, "proxy address", ("http", "https", "socks5"))
+            if self._proxy.scheme != "socks5":
+                self.options |= {"proxy": self._proxy, "proxy_headers": endpoint.proxy_headers}
+        self.requests = self._session()
+        self.watches = self._session()
+
+    async def close(self) -> None:
+        await self.watches.close()
+        await self.requests.close()
+
+    def unreachable(self, error: Exception) -> Unreachable:
+        """Say in plain words why no answer came."""
+        where = self.base + (f" through the proxy {self._proxy.origin()}" if self._proxy else "")
+        cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return Unreachable(
+                f"The server at {where} is not trusted: {cause.verify_message.rstrip('.')}. "
+                "Check that the address and the certificate authority belong to the same cluster."
+            )
+        if isinstance(error, TimeoutError):
+            why = "it did not answer in time"
+        elif isinstance(error, aiohttp.ClientHttpProxyError):
+            why = f"the proxy answered with HTTP {error.status}"
+        elif isinstance(error, aiohttp.ClientConnectorDNSError):
+            why = "the host name is unknown"
+        elif isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
+            why = "the TLS handshake failed"
+        elif isinstance(error, aiohttp.ClientResponseError):
+            why = "its answer is not HTTP"
+        elif isinstance(error, OSError) and error.errno and error.errno > 1:
+            why = os.strerror(error.errno).lower()
+        elif isinstance(error, aiohttp.ClientConnectorError):
+            why = "no connection could be made"
+        else:
+            why = "the connection broke"
+        return Unreachable(f"Cannot reach {where}: {why}. Check the address, and that the cluster is running.")
+
+    def _session(self) -> aiohttp.ClientSession:
+        settings: dict[str, Any] = {"ssl": self._tls, "limit": 0, "keepalive_timeout": _IDLE_SECONDS}
+        connector: aiohttp.TCPConnector
+        if self._proxy and self._proxy.scheme == "socks5":
+            from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
+
+            self.errors += (ProxyError, ProxyConnectionError, ProxyTimeoutError)
+            connector = ProxyConnector.from_url(str(self._proxy.with_port(self._proxy.port or 1080)), **settings)
+        else:
+            connector = aiohttp.TCPConnector(socket_factory=_keepalive_socket, **settings)
+        return aiohttp.ClientSession(
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+
+def _url(text: str, what: str, schemes: tuple[str, ...]) -> URL:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in schemes or not url.raw_host:
+        shown = text.rpartition("@")[2]  # what comes before is a password
+        raise KubeError(f'The {what} "{shown}" is not valid. Write it as {schemes[0]}://HOST:PORT.')
+    return url
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock
+
+
+def _tls_context(endpoint: Endpoint, identity: Identity) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # a cluster's authority may be an intermediate
+    if endpoint.insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif endpoint.ca:
+        try:
+            context.load_verify_locations(cadata=endpoint.ca.encode("ascii", "ignore").decode())
+        except (ssl.SSLError, ValueError):
+            raise KubeError(
+                f"The certificate authority for {endpoint.server} is not a PEM certificate. Get it from the cluster again."
+            ) from None
+    else:
+        context.load_default_certs()
+    if identity.certificate:
+        try:
+            with _piped(identity.certificate) as certificate, _piped(identity.key) as key:
+                context.load_cert_chain(certificate, key, password="")
+        except OSError:
+            raise KubeError(
+                f"The client certificate and key for {endpoint.server} are not a matching, unencrypted PEM pair. "
+                "Get new ones from the cluster."
+            ) from None
+    return context
+
+
+@contextmanager
+def _piped(pem: str) -> Iterator[str]:
+    """A path from which text can be read once. OpenSSL wants a file, and a key must not touch the disk."""
+    reader, writer = os.pipe()
+    try:
+        with os.fdopen(writer, "wb", buffering=0) as pipe:
+            os.set_blocking(writer, False)
+            pipe.write(pem.encode())
+        yield f"/dev/fd/{reader}"
+    finally:
+        os.close(reader)

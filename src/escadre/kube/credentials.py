@@ -1,0 +1,180 @@
+"""Who we are to a server: fixed values, files that are read again, or the output of an exec plugin."""
+
+import asyncio
+import math
+import os
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Protocol
+
+import msgspec
+
+from escadre.dialects.objects import Object
+from escadre.kube.errors import KubeError
+
+_REREAD_SECONDS = 60.0
+_PLUGIN_SECONDS = 60.0
+_INTERACTIVE_PLUGIN_SECONDS = 300.0
+
+
+class Credentials(Protocol):
+    async def current(self) -> "Identity":
+        """The identity to use now: the very same object until it is renewed."""
+
+    def rejected(self, identity: "Identity") -> None:
+        """Note that a server answered 401 to this identity."""
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """A bearer token, a client certificate with its key (PEM), both or neither. Serves as fixed credentials."""
+
+    token: str = field(default="", repr=False)
+    certificate: str = field(default="", repr=False)
+    key: str = field(default="", repr=False)
+
+    async def current(self) -> "Identity":
+        return self
+
+    def rejected(self, identity: "Identity") -> None:
+        pass
+
+
+class _Renewed:
+    """Credentials that are fetched, one fetch at a time, and kept until they expire or are rejected."""
+
+    def __init__(self) -> None:
+        self._identity = Identity()
+        self._expires = 0.0
+        self._failure: KubeError | None = None
+        self._lock = asyncio.Lock()
+
+    async def current(self) -> Identity:
+        if time.time() < self._expires:
+            return self._identity
+        earlier_failure = self._failure
+        async with self._lock:
+            # Those who queued behind a failed fetch share its failure rather than each repeat it.
+            if self._failure is not None and self._failure is not earlier_failure:
+                raise KubeError(str(self._failure))
+            if time.time() >= self._expires:
+                try:
+                    self._identity, self._expires = await self._fetch()
+                except KubeError as error:
+                    self._failure = error
+                    raise
+                self._failure = None
+        return self._identity
+
+    def rejected(self, identity: Identity) -> None:
+        if identity is self._identity:
+            self._expires = 0.0
+
+    async def _fetch(self) -> tuple[Identity, float]:
+        raise NotImplementedError
+
+
+class FileCredentials(_Renewed):
+    """Each part is a value, or a file that is read again every minute and after a 401."""
+
+    def __init__(self, *, token: str | Path = "", certificate: str | Path = "", key: str | Path = "") -> None:
+        super().__init__()
+        self._parts = {"token": token, "client certificate": certificate, "client key": key}
+
+    async def _fetch(self) -> tuple[Identity, float]:
+        token, certificate, key = (
+            read_file(part, what) if isinstance(part, Path) else part for what, part in self._parts.items()
+        )
+        return Identity(token.strip(), certificate, key), time.time() + _REREAD_SECONDS
+
+
+def read_file(path: Path, what: str) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise KubeError(
+            f"Cannot read the {what} {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+
+
+class _Issued(msgspec.Struct, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+
+
+class _ExecCredential(msgspec.Struct, rename="camel"):
+    api_version: str
+    status: _Issued
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExecCredentials(_Renewed):
+    """A credential plugin. It is arbitrary code: only ever take one from a file on this machine."""
+
+    command: str
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+    api_version: str
+    interactive_mode: str = "IfAvailable"
+    install_hint: str = ""
+    cluster: Object | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    async def _fetch(self) -> tuple[Identity, float]:
+        try:
+            reply = msgspec.json.decode(await self._run(), type=_ExecCredential)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise self._fault("did not print an ExecCredential") from None
+        issued = reply.status
+        if reply.api_version != self.api_version:
+            raise self._fault(f"answered in {reply.api_version}, not the configured {self.api_version}")
+        if bool(issued.client_certificate_data) != bool(issued.client_key_data):
+            raise self._fault("gave only one of a certificate and its key")
+        if not issued.token and not issued.client_key_data:
+            raise self._fault("gave neither a token nor a certificate")
+        expires = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
+        return Identity(issued.token, issued.client_certificate_data, issued.client_key_data), expires
+
+    async def _run(self) -> bytes:
+        interactive = self.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
+        if self.interactive_mode == "Always" and not interactive:
+            raise self._fault("needs a terminal")
+        spec: Object = {"interactive": interactive} | ({"cluster": self.cluster} if self.cluster else {})
+        info = msgspec.json.encode({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec})
+        try:
+            process = await asyncio.create_subprocess_exec(
+                self.command,
+                *self.args,
+                env={**os.environ, **self.env, "KUBERNETES_EXEC_INFO": info.decode()},
+                stdin=None if interactive else asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=None if interactive else asyncio.subprocess.PIPE,
+            )
+        except OSError as error:
+            hint = " ".join(self.install_hint.split()) or "Install it, or correct the kubeconfig's exec command."
+            raise KubeError(f"Cannot run the credential plugin {self.command}: {error.strerror}. {hint}") from None
+        seconds = _INTERACTIVE_PLUGIN_SECONDS if interactive else _PLUGIN_SECONDS
+        try:
+            output, complaint = await asyncio.wait_for(process.communicate(), seconds)
+        except TimeoutError:
+            raise self._fault(f"did not finish in {seconds:g} s") from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
+        if process.returncode:
+            last_line = (complaint or b"").decode(errors="replace").strip().rpartition("\n")[2][:300]
+            raise self._fault(f"exited with status {process.returncode}" + (f" ({last_line})" if last_line else ""))
+        return output
+
+    def _fault(self, what: str) -> KubeError:
+        return KubeError(f"The credential plugin {self.command} {what}. Run it by hand, and log in again if it asks.")

@@ -1,0 +1,182 @@
+"""Which kinds a server serves, and where. Partial failure is normal, and never reads as absence."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from escadre.dialects.objects import Object, Resource
+from escadre.kube.errors import ApiError, KubeError, UnknownKind, Unreachable
+from escadre.kube.transport import Transport
+
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+_MIN_INTERVAL = 0.2  # between any two rediscoveries
+_MISS_INTERVAL = 1.0  # between two for the same unknown kind
+_GROUP_SECONDS = 10
+
+
+class Served(NamedTuple):
+    """One version of one kind, with what can be done to it and its other names."""
+
+    resource: Resource
+    verbs: frozenset[str]
+    short_names: tuple[str, ...]
+    singular: str
+
+
+# By group version, in the server's order of preference. None where its discovery failed.
+_Listing = dict[str, tuple[Served, ...] | None]
+
+
+class Apis:
+    """What a server served at one moment."""
+
+    def __init__(self, resources: Iterable[Served] = (), failed: Iterable[str] = ()) -> None:
+        self.resources = tuple(resources)
+        self.failed = frozenset(failed)  # group versions; `resources` keeps what was last known of them
+        # Reversed, so that the most preferred entry is the one that stays.
+        backwards = [served.resource for served in reversed(self.resources)]
+        self._exact = {(resource.api_version, resource.kind): resource for resource in backwards}
+        self._preferred = {(resource.group, resource.kind): resource for resource in backwards}
+
+    def exact(self, api_version: str, kind: str) -> Resource | None:
+        return self._exact.get((api_version, kind))
+
+    def preferred(self, group: str, kind: str) -> Resource | None:
+        return self._preferred.get((group, kind))
+
+    def lookup(self, name: str) -> Resource | None:
+        """By a name that kubectl takes: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`."""
+        word, _, suffix = name.lower().partition(".")
+        by_short_name = None
+        for resource, _verbs, short_names, singular in self.resources:
+            if suffix in ("", resource.group, f"{resource.version}.{resource.group}"):
+                if word in (resource.plural, singular, resource.kind.lower()):
+                    return resource
+                if word in short_names:
+                    by_short_name = by_short_name or resource
+        return by_short_name
+
+
+class Discovery:
+    def __init__(self, transport: Transport) -> None:
+        self.apis = Apis()  # as of the last refresh
+        self._transport = transport
+        self._roots: dict[str, tuple[str, _Listing]] = {}  # by path, with the ETag
+        self._lock = asyncio.Lock()
+        self._asked = -math.inf  # when the last successful refresh began
+        self._missed: dict[tuple[str, str], float] = {}
+        self._doubted = False
+
+    async def resource(self, api_version: str, kind: str) -> Resource:
+        """Raises UnknownKind if the server does not serve the kind, and Unreachable if it cannot tell."""
+        now = time.monotonic()
+        found = self.apis.exact(api_version, kind)
+        if found is None:
+            due = now - self._missed.get((api_version, kind), -math.inf) >= _MISS_INTERVAL
+        else:
+            due = self._doubted and now - self._asked >= _MISS_INTERVAL
+        if due:
+            await asyncio.sleep(max(0, self._asked + _MIN_INTERVAL - now))
+            found = (await self._refresh(since=now)).exact(api_version, kind)
+            self._missed = {name: when for name, when in self._missed.items() if now - when < _MISS_INTERVAL}
+            if found is None:
+                self._missed[api_version, kind] = now
+        if found is not None:
+            return found
+        server = self._transport.endpoint.server
+        if api_version in self.apis.failed:
+            raise Unreachable(f"The API {api_version} is not answering on {server}. Check its APIService.")
+        raise UnknownKind(
+            f"The server at {server} does not serve {kind} in {api_version}. Check the spelling, or install its CRD."
+        )
+
+    async def refresh(self) -> Apis:
+        """Ask the server now. Gives the very same `Apis` if it says that nothing has changed."""
+        return await self._refresh(since=time.monotonic())
+
+    def doubt(self) -> None:
+        """Note that a known resource answered 404 as a whole, so what we know may be out of date."""
+        self._doubted = True
+
+    async def _refresh(self, since: float) -> Apis:
+        async with self._lock:
+            if self._asked > since:
+                return self.apis
+            began = time.monotonic()
+            try:
+                roots = {path: await self._read_root(path) for path in ("/api", "/apis")}
+            except (msgspec.DecodeError, KeyError, TypeError):
+                server = self._transport.endpoint.server
+                raise KubeError(f"The server at {server} does not answer like Kubernetes. Check the address.") from None
+            if roots != self._roots:
+                self._roots = roots
+                self.apis = _merged(roots["/api"][1] | roots["/apis"][1], self.apis)
+            self._asked, self._doubted = began, False
+            return self.apis
+
+    async def _read_root(self, path: str) -> tuple[str, _Listing]:
+        etag, known = self._roots.get(path, ("", {}))
+        headers = {"Accept": _AGGREGATED} | ({"If-None-Match": etag} if etag else {})
+        response, content = await self._transport.send("GET", path, None, headers)
+        if response.status == 304:
+            return etag, known
+        document = msgspec.json.decode(content, type=dict)
+        if "apidiscovery.k8s.io" in response.headers.get("Content-Type", ""):
+            return response.headers.get("ETag", ""), _aggregated(document)
+        if path == "/api":
+            names = document["versions"]
+        else:
+            names = [version["groupVersion"] for group in document["groups"] for version in group["versions"]]
+        listed = await asyncio.gather(*(self._read_group_version(path, name) for name in names))
+        return "", dict(zip(names, listed, strict=True))
+
+    async def _read_group_version(self, root: str, name: str) -> tuple[Served, ...] | None:
+        try:
+            async with asyncio.timeout(_GROUP_SECONDS):
+                _, content = await self._transport.send("GET", f"{root}/{name}", None, {"Accept": "application/json"})
+            entries = msgspec.json.decode(content, type=dict).get("resources") or ()
+        except (ApiError, Unreachable, TimeoutError, msgspec.DecodeError):
+            return None
+        group, _, version = name.rpartition("/")
+        return tuple(
+            _served(Resource(group, version, entry["name"], entry["kind"], entry["namespaced"]), entry, "singularName")
+            for entry in entries
+            if "/" not in entry["name"]
+        )
+
+
+def _aggregated(document: Object) -> _Listing:
+    listing: _Listing = {}
+    for item in document["items"] or ():
+        group = item["metadata"].get("name", "")
+        for entry in item.get("versions") or ():
+            version = entry["version"]
+            served = tuple(
+                _served(
+                    Resource(group, version, found["resource"], kind, found["scope"] == "Namespaced"),
+                    found,
+                    "singularResource",
+                )
+                for found in entry.get("resources") or ()
+                if (kind := (found.get("responseKind") or {}).get("kind"))
+            )
+            listing[f"{group}/{version}" if group else version] = None if entry.get("freshness") == "Stale" else served
+    return listing
+
+
+def _served(resource: Resource, entry: Object, singular: str) -> Served:
+    verbs, short_names = frozenset(entry.get("verbs") or ()), tuple(entry.get("shortNames") or ())
+    return Served(resource, verbs, short_names, entry.get(singular) or resource.kind.lower())
+
+
+def _merged(listing: _Listing, earlier: Apis) -> Apis:
+    resources: list[Served] = []
+    for name, served in listing.items():
+        resources += (
+            [old for old in earlier.resources if old.resource.api_version == name] if served is None else served
+        )
+    return Apis(resources, failed=(name for name, served in listing.items() if served is None))

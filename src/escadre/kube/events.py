@@ -1,0 +1,145 @@
+"""Kubernetes Events, written in the background. Each is a write to etcd, so repeats are counted and floods dropped."""
+
+import asyncio
+import secrets
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import structlog
+
+from escadre.dialects.objects import Key, Object, ref_of
+from escadre.kube.builtin import EVENTS
+from escadre.kube.client import Client
+from escadre.kube.errors import KubeError, NotFound
+
+log = structlog.get_logger()
+
+_QUEUE_SIZE = 1000
+_SUBJECTS_REMEMBERED = 2048
+_BURST = 25  # events for one subject; after that, one per interval
+_INTERVAL = 300.0  # also between two writes of the same event
+_MAX_MESSAGE_BYTES = 1024
+
+
+class Subject(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
+def subject_of(obj: Object) -> Subject:
+    return Subject(*ref_of(obj), obj["metadata"].get("uid", ""))
+
+
+@dataclass(slots=True)
+class _Series:
+    """One event and its repeats."""
+
+    subject: Subject
+    type: str
+    reason: str
+    message: str
+    occurrences: int = 0
+    queued_at: float | None = None
+    stored_as: Key | None = None
+
+
+@dataclass(slots=True)
+class _History:
+    updated_at: float
+    allowance: float = _BURST
+    series: dict[tuple[str, str, str], _Series] = field(default_factory=dict)
+
+
+class Recorder:
+    """Recording never blocks and never fails. Nothing is written unless `run` is running."""
+
+    def __init__(self, client: Client, *, component: str = "escadre", routine: bool = False) -> None:
+        self._client = client
+        self._component = component
+        self._routine = routine
+        self._queue: asyncio.Queue[_Series] = asyncio.Queue(_QUEUE_SIZE)
+        self._histories: OrderedDict[Subject, _History] = OrderedDict()
+
+    def warn(self, subject: Subject, reason: str, message: str) -> None:
+        self._record(subject, "Warning", reason, message)
+
+    def note(self, subject: Subject, reason: str, message: str) -> None:
+        self._record(subject, "Normal", reason, message)
+
+    def routine(self, subject: Subject, reason: str, message: str) -> None:
+        """A success that is written only if routine events were asked for."""
+        if self._routine:
+            self._record(subject, "Normal", reason, message)
+
+    async def run(self) -> None:
+        while True:
+            series = await self._queue.get()
+            try:
+                await self._write(series)
+            except KubeError as error:
+                series.queued_at = None  # the next repeat may try again
+                log.debug("event dropped", reason=series.reason, error=str(error))
+
+    def _record(self, subject: Subject, type: str, reason: str, message: str) -> None:
+        now = time.monotonic()
+        message = message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+        history = self._history(subject, now)
+        series = history.series.get((type, reason, message)) or _Series(subject, type, reason[:128], message)
+        series.occurrences += 1
+        recent = series.queued_at is not None and now - series.queued_at < _INTERVAL
+        if recent or history.allowance < 1 or self._queue.full():
+            return
+        history.allowance -= 1
+        history.series[type, reason, message] = series
+        if len(history.series) > _BURST:
+            del history.series[next(iter(history.series))]
+        series.queued_at = now
+        self._queue.put_nowait(series)
+
+    def _history(self, subject: Subject, now: float) -> _History:
+        history = self._histories.setdefault(subject, _History(now))
+        self._histories.move_to_end(subject)
+        if len(self._histories) > _SUBJECTS_REMEMBERED:
+            self._histories.popitem(last=False)
+        history.allowance = min(_BURST, history.allowance + (now - history.updated_at) / _INTERVAL)
+        history.updated_at = now
+        return history
+
+    async def _write(self, series: _Series) -> None:
+        now = datetime.now(UTC).replace(microsecond=0)
+        latest = {"count": series.occurrences, "lastTimestamp": now}
+        if series.stored_as:
+            with suppress(NotFound):  # events expire
+                await self._client.patch(EVENTS, series.stored_as, latest, background=True)
+                return
+        subject = series.subject
+        # Not built from the subject's name, which may be too long for an Event or hold characters that it may not.
+        key = Key(subject.namespace or "default", f"{subject.kind.lower()}.{time.time_ns():x}{secrets.token_hex(2)}")
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"namespace": key.namespace, "name": key.name},
+            "involvedObject": {
+                "apiVersion": subject.api_version,
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            "type": series.type,
+            "reason": series.reason,
+            "message": series.message,
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+            "firstTimestamp": now,
+            **latest,
+        }
+        await self._client.create(EVENTS, event, background=True)
+        series.stored_as = key

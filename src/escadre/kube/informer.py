@@ -1,0 +1,238 @@
+"""A live cache of one resource: list, then watch, with our own writes visible at once."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Generic, TypeVar
+
+import msgspec
+import structlog
+
+from escadre.dialects.objects import Key, Object, Resource
+from escadre.kube.builtin import NAMESPACES
+from escadre.kube.client import Client, Patch
+from escadre.kube.errors import ApiError, Gone, KubeError, NotFound, Unreachable, Unreadable, refusal
+from escadre.kube.selection import selection
+from escadre.kube.store import Snapshot, Store
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+_FIRST_DELAY = 0.8
+_MAX_DELAY = 30.0
+_CALM_SECONDS = 120.0
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: Object
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Informer(Generic[T]):
+    """Cached values are shared: never mutate them. An informer that is not synced is not empty.
+
+    `parse` gives the value to keep for an object, never None. If it raises, the object is listed in `unreadable`
+    and keeps its last readable value. Each watch lasts between `watch_timeout` seconds and twice that.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        parse: Callable[[Object], T],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        keep_managed_fields: bool = False,
+        metadata_only: bool = False,
+        watch_timeout: int = 300,
+    ) -> None:
+        self.client = client
+        self.resource = resource
+        self.error: KubeError | None = None  # why the cache is not being kept current
+        self._parse = parse
+        self._namespace = namespace if resource.namespaced else ""
+        self._labels = labels
+        self._fields = fields
+        self._selects = selection(labels, fields)
+        self._keep_managed_fields = keep_managed_fields
+        self._metadata_only = metadata_only
+        self._watch_timeout = watch_timeout
+        self._store = Store(resource.kind, self._trim_and_parse)
+        self._synced = asyncio.Event()
+        self._version = ""  # to resume from; empty when a list is due
+
+    @property
+    def synced(self) -> bool:
+        """Whether a list has ever completed. It stays true through an outage: see `error`."""
+        return self._synced.is_set()
+
+    async def wait_synced(self) -> None:
+        await self._synced.wait()
+
+    @property
+    def unreadable(self) -> Mapping[Key, Unreadable]:
+        return self._store.unreadable
+
+    def get(self, key: Key) -> T | None:
+        return self._store.values.get(key)
+
+    def all(self) -> list[T]:
+        return list(self._store.values.values())
+
+    def add_index(self, name: str, fn: Callable[[T], Iterable[Hashable]]) -> None:
+        self._store.add_index(name, fn)
+
+    def lookup(self, name: str, value: Hashable) -> list[T]:
+        return self._store.lookup(name, value)
+
+    def subscribe(self, handler: Callable[[T | None, T | None], object]) -> Callable[[], None]:
+        """Call `handler(old, new)` for what is cached, then for each change. It runs on the reading task: be quick."""
+        return self._store.subscribe(handler)
+
+    def remember(self, obj: Object) -> T:
+        """Hand a write's reply to the cache, which takes it unless it knows better. Gives the reply, parsed."""
+        metadata = obj["metadata"]
+        # Removing the last finalizer deletes an object, though the reply still shows it.
+        # A Namespace has a second list of finalizers, so its end is left to the watch.
+        deleted = (
+            "deletionTimestamp" in metadata
+            and not metadata.get("finalizers")
+            and not metadata.get("deletionGracePeriodSeconds")
+            and self.resource != NAMESPACES
+        )
+        return self._store.remember(obj, selected=self._covers(obj), deleted=deleted)
+
+    async def create(self, obj: Object) -> T:
+        return self.remember(await self.client.create(self.resource, obj))
+
+    async def patch(
+        self, key: Key, patch: Patch, *, version: str = "", subresource: str = "", background: bool = False
+    ) -> T:
+        """With `version`, raises Conflict if the object has changed since."""
+        if version and isinstance(patch, list):
+            patch = [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
+        elif version and not isinstance(patch, list):
+            patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
+        return self.remember(
+            await self.client.patch(self.resource, key, patch, subresource=subresource, background=background)
+        )
+
+    async def delete(self, key: Key, *, uid: str, version: str = "") -> None:
+        """An absent object is no error. One with finalizers stays in the cache, as deleting."""
+        reply = await self.client.delete(self.resource, key, uid=uid, version=version)
+        if reply is not None and "deletionTimestamp" in reply.get("metadata", ()):
+            self.remember(reply)
+        else:
+            self._store.forget(key, uid)
+
+    async def fetch(self, key: Key) -> T | None:
+        """Read from the server, and remember the answer."""
+        uid = self._store.uid_of(key)
+        try:
+            obj = await self.client.get(self.resource, key)
+        except NotFound as error:
+            if error.details.get("name"):  # else it is the kind that is missing, which says nothing of the object
+                self._store.forget(key, uid)
+            return None
+        return self._store.remember(obj, selected=self._covers(obj), deleted=False)
+
+    async def run(self) -> None:
+        """Keep the cache current until cancelled. Failures show in `error`, and are retried."""
+        delay, last_failure = _FIRST_DELAY, 0.0
+        server = self.client.endpoint.server
+        while True:
+            endpoint = self.client.endpoint
+            if endpoint.server != server:
+                server, self._version = endpoint.server, ""
+            resuming = bool(self._version)
+            try:
+                if not resuming:
+                    await self._list()
+                await self._watch()
+                continue
+            except Exception as error:
+                if not (isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.code == 429)):
+                    self._version = ""
+                if resuming and isinstance(error, Gone):
+                    continue
+                if self.client.endpoint is not endpoint:
+                    delay = _FIRST_DELAY
+                    continue
+                self._fail(error)
+            if time.monotonic() - last_failure > _CALM_SECONDS:
+                delay = _FIRST_DELAY
+            last_failure = time.monotonic()
+            await self.client.transport.pause(delay * random.uniform(0.8, 1.2))
+            delay = min(delay * 2, _MAX_DELAY)
+
+    async def _list(self) -> None:
+        snapshot: Snapshot[T] = {}
+        version = ""
+        self._store.begin_list()
+        async for page in self.client.pages(
+            self.resource, self._namespace, labels=self._labels, fields=self._fields, metadata_only=self._metadata_only
+        ):
+            if page.first:
+                snapshot.clear()
+            self._store.stage(snapshot, page.items)
+            version = page.version
+            page.items.clear()  # or it would stay in memory beside the next page
+        self._version, self.error = version, None
+        self._synced.set()
+        self._store.finish_list(snapshot, version)
+
+    async def _watch(self) -> None:
+        began, from_version = time.monotonic(), self._version
+        async with self.client.watch(
+            self.resource,
+            self._namespace,
+            version=from_version,
+            seconds=random.randint(self._watch_timeout, 2 * self._watch_timeout),
+            labels=self._labels,
+            fields=self._fields,
+            metadata_only=self._metadata_only,
+        ) as batches:
+            self.error = None
+            async for lines in batches:
+                for line in lines:
+                    self._observe(_EVENT.decode(line))
+        if self._version == from_version and time.monotonic() - began < 1:
+            raise Unreachable(f"The server at {self.client.endpoint.server} closes watches at once. Check its health.")
+
+    def _observe(self, event: _Event) -> None:
+        obj = event.object
+        if event.type == "ERROR":
+            raise refusal(self.client.endpoint.server, obj.get("code", 500), msgspec.json.encode(obj))
+        self._version = obj["metadata"].get("resourceVersion", "")
+        if event.type == "BOOKMARK":
+            self._store.bookmark(self._version)
+        else:
+            self._store.observe(obj, deleted=event.type == "DELETED")
+
+    def _fail(self, error: Exception) -> None:
+        expected = isinstance(error, KubeError)
+        failure = error if isinstance(error, KubeError) else KubeError(f"Cannot watch {self.resource.plural}: {error}")
+        if str(failure) != str(self.error):
+            log.warning("watch failed", kind=self.resource.kind, error=str(failure), exc_info=not expected)
+        self.error = failure.with_traceback(None)  # its frames may hold a whole list
+
+    def _covers(self, obj: Object) -> bool:
+        return self._namespace in ("", obj["metadata"].get("namespace")) and self._selects(obj)
+
+    def _trim_and_parse(self, obj: Object) -> T:
+        # Copies are shallow, and needed because a reply still belongs to whoever made the request.
+        metadata = obj["metadata"]
+        if not self._keep_managed_fields and "managedFields" in metadata:
+            metadata = metadata.copy()
+            del metadata["managedFields"]
+            obj = {**obj, "metadata": metadata}
+        if self._metadata_only:
+            obj = {"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": metadata}
+        return self._parse(obj)

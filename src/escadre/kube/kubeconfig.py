@@ -1,0 +1,274 @@
+"""Endpoints from kubeconfig files, or from the pod that we run in."""
+
+import base64
+import ipaddress
+import os
+import urllib.request
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+from urllib.parse import quote, urlsplit
+
+import msgspec
+import yaml
+
+from escadre.dialects.objects import Object
+from escadre.kube.credentials import Credentials, ExecCredentials, FileCredentials, Identity, read_file
+from escadre.kube.endpoint import Endpoint
+from escadre.kube.errors import KubeError
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+T = TypeVar("T")
+
+
+class _Extension(msgspec.Struct):
+    name: str
+    extension: Any = None
+
+
+class _Cluster(msgspec.Struct, rename="kebab"):
+    server: str
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    extensions: tuple[_Extension, ...] | None = None
+
+
+class _Variable(msgspec.Struct):
+    name: str
+    value: str
+
+
+class _Exec(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
+    args: tuple[str, ...] | None = None
+    env: tuple[_Variable, ...] | None = None
+    interactive_mode: str = "IfAvailable"
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+
+
+class _User(msgspec.Struct, rename="kebab"):
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    exec: _Exec | None = None
+    auth_provider: Any = None
+    username: str = ""
+    as_user: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
+    as_groups: tuple[str, ...] | None = None
+    as_user_extra: dict[str, tuple[str, ...]] | None = None
+
+
+class _Context(msgspec.Struct):
+    cluster: str
+    user: str = ""
+    namespace: str = ""
+
+
+class _Entry(msgspec.Struct):
+    """Only the entries in use are checked, so a fault in another context stops nobody."""
+
+    name: str
+    cluster: Object | None = None
+    user: Object | None = None
+    context: Object | None = None
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    current_context: str | None = None
+    clusters: tuple[_Entry, ...] | None = None
+    users: tuple[_Entry, ...] | None = None
+    contexts: tuple[_Entry, ...] | None = None
+
+
+def load_kubeconfig(paths: Sequence[Path], context: str | None = None) -> Endpoint:
+    """Merge files as KUBECONFIG does: missing ones are skipped, and the first to define a name wins."""
+    files = {path: _read(path) for path in paths if os.path.exists(path)}  # noqa: PTH110 (Path.exists may raise)
+    if not files:
+        raise KubeError(f"There is no kubeconfig at {' or '.join(map(str, paths))}. Check the path.")
+    name = context or next((file.current_context for file in files.values() if file.current_context), None)
+    if not name:
+        raise KubeError(
+            f"The kubeconfig {', '.join(map(str, files))} has no current context. {_choices(files, 'context')}"
+        )
+    chosen, _ = _find(files, "context", name, _Context)
+    cluster, cluster_file = _find(files, "cluster", chosen.cluster, _Cluster)
+    user, user_file = _find(files, "user", chosen.user, _User) if chosen.user else (_User(), cluster_file)
+
+    server = cluster.server if "://" in cluster.server else f"https://{cluster.server}"
+    ca = _part(cluster.certificate_authority_data, cluster.certificate_authority, "certificate-authority", cluster_file)
+    if isinstance(ca, Path):
+        ca = read_file(ca, "certificate authority")
+    return Endpoint(
+        server=server,
+        ca=ca,
+        insecure=cluster.insecure_skip_tls_verify,
+        tls_server_name=cluster.tls_server_name,
+        proxy_url=cluster.proxy_url or _proxy_from_environment(server),
+        # Like kubectl, send no credentials in the clear.
+        credentials=_credentials(user, user_file, cluster, ca) if server.lower().startswith("https:") else Identity(),
+        namespace=chosen.namespace or "default",
+        impersonation=_impersonation(user),
+    )
+
+
+def in_cluster(folder: Path = _SERVICE_ACCOUNT) -> Endpoint | None:
+    """The cluster that this process runs in, as its pod's service account; None outside a pod."""
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+    if not host or not port or not (folder / "token").exists():
+        return None
+    return Endpoint(
+        server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        ca=read_file(folder / "ca.crt", "certificate authority"),
+        credentials=FileCredentials(token=folder / "token"),
+        namespace=read_file(folder / "namespace", "namespace file").strip(),
+    )
+
+
+def kubeconfig_document(
+    name: str,
+    server: str,
+    ca: str | bytes,
+    *,
+    token: str | None = None,
+    certificate: str | bytes | None = None,
+    key: str | bytes | None = None,
+) -> Object:
+    """A kubeconfig with one context and everything inline. Certificates and keys are PEM."""
+    user = {"token": token} if token else {}
+    if certificate and key:
+        user |= {"client-certificate-data": _encode(certificate), "client-key-data": _encode(key)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": _encode(ca)}}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+    }
+
+
+def _encode(pem: str | bytes) -> str:
+    return base64.b64encode(pem.encode() if isinstance(pem, str) else pem).decode()
+
+
+def _malformed(path: Path, why: object) -> KubeError:
+    return KubeError(f"The kubeconfig {path} is malformed: {why}. Correct it, or get a new one for the cluster.")
+
+
+def _read(path: Path) -> _File:
+    try:
+        return msgspec.convert(yaml.safe_load(read_file(path, "kubeconfig")) or {}, _File)
+    except msgspec.ValidationError as error:
+        raise _malformed(path, error) from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        # The parser's own message quotes the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        raise _malformed(path, "it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
+
+
+def _entries(file: _File, section: str) -> tuple[_Entry, ...]:
+    return getattr(file, f"{section}s") or ()
+
+
+def _find(files: dict[Path, _File], section: str, name: str, shape: type[T]) -> tuple[T, Path]:
+    for path, file in files.items():
+        for entry in _entries(file, section):
+            if entry.name == name:
+                try:
+                    return msgspec.convert(getattr(entry, section) or {}, shape), path
+                except msgspec.ValidationError as error:
+                    raise _malformed(path, f'{section} "{name}": {error}') from None
+    where = ", ".join(map(str, files))
+    raise KubeError(f'The kubeconfig {where} has no {section} named "{name}". {_choices(files, section)}')
+
+
+def _choices(files: dict[Path, _File], section: str) -> str:
+    names = sorted({entry.name for file in files.values() for entry in _entries(file, section)})
+    return f"Choose one of: {', '.join(names)}." if names else f"It defines no {section}s; use another file."
+
+
+def _part(data: str, file: str, field: str, kubeconfig: Path) -> str | Path:
+    """Inline data if there is any, else the file's path, which is relative to the kubeconfig that names it."""
+    if not data:
+        return kubeconfig.absolute().parent / file if file else ""
+    try:
+        return base64.b64decode("".join(data.split()), validate=True).decode()
+    except ValueError:
+        raise _malformed(kubeconfig, f"{field}-data is not PEM in base64") from None
+
+
+def _credentials(user: _User, path: Path, cluster: _Cluster, ca: str) -> Credentials:
+    token = _part("", user.token_file, "token", path) or user.token
+    certificate = _part(user.client_certificate_data, user.client_certificate, "client-certificate", path)
+    key = _part(user.client_key_data, user.client_key, "client-key", path)
+    if bool(certificate) != bool(key):
+        raise _malformed(path, "a client certificate and its key must come together")
+    if isinstance(token, Path) or isinstance(certificate, Path) or isinstance(key, Path):
+        return FileCredentials(token=token, certificate=certificate, key=key)
+    if token or certificate:
+        return Identity(token.strip(), certificate, key)
+    if plugin := user.exec:
+        return ExecCredentials(
+            command=str(path.absolute().parent / plugin.command) if os.sep in plugin.command else plugin.command,
+            args=plugin.args or (),
+            env={variable.name: variable.value for variable in plugin.env or ()},
+            api_version=plugin.api_version,
+            interactive_mode=plugin.interactive_mode,
+            install_hint=plugin.install_hint,
+            cluster=_cluster_info(cluster, ca) if plugin.provide_cluster_info else None,
+        )
+    if user.auth_provider or user.username:
+        raise KubeError(
+            f"The kubeconfig {path} logs in by {'auth-provider' if user.auth_provider else 'password'}, "
+            "which is not supported. Use a token, a client certificate or an exec plugin."
+        )
+    return Identity()
+
+
+def _cluster_info(cluster: _Cluster, ca: str) -> Object:
+    info = {
+        "server": cluster.server,
+        "certificate-authority-data": _encode(ca),
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "tls-server-name": cluster.tls_server_name,
+        "proxy-url": cluster.proxy_url,
+        "config": next((entry.extension for entry in cluster.extensions or () if entry.name == _EXEC_EXTENSION), None),
+    }
+    return {name: value for name, value in info.items() if value}
+
+
+def _impersonation(user: _User) -> tuple[tuple[str, str], ...]:
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers += [("Impersonate-Group", group) for group in user.as_groups or ()]
+    for name, values in (user.as_user_extra or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(name, safe='')}", value) for value in values]
+    return tuple(header for header in headers if header[1])
+
+
+def _proxy_from_environment(server: str) -> str:
+    """HTTPS_PROXY and NO_PROXY as kubectl reads them: loopback is exempt, and NO_PROXY may list networks."""
+    proxies = urllib.request.getproxies()
+    try:
+        url = urlsplit(server)
+    except ValueError:
+        return ""
+    proxy, host = proxies.get(url.scheme), url.hostname or ""
+    if not proxy or host == "localhost" or urllib.request.proxy_bypass(url.netloc):
+        return ""
+    for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False):
+                return ""
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,233 @@
+"""A cache of one resource that is fed from two sides: the watch, and the replies to our own requests.
+
+The watch is complete and in order, but late. A reply is early, but may be overtaken on its way. Versions decide:
+whatever is at or before the watch's position is the watch's to tell, and an entry never goes back. Where a server's
+versions are not numbers they cannot be ordered, and only the watch feeds the cache.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+import structlog
+
+from escadre.dialects.objects import Key, Object, key_of
+from escadre.kube.errors import Unreadable
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+
+class _Stamp(NamedTuple):
+    uid: str
+    version: int
+
+
+class _Absence(NamedTuple):
+    """A reply showed that an object has left, and the watch has yet to say so."""
+
+    version: int
+    deleted_uid: str  # empty if the object merely left the selection, to which it may return
+
+
+Snapshot = dict[Key, tuple[_Stamp, T | Unreadable]]
+
+
+def _ordinal(version: str) -> int:
+    return int(version) if version.isdecimal() else 0
+
+
+def _stamp(obj: Object) -> _Stamp:
+    metadata = obj["metadata"]
+    return _Stamp(metadata.get("uid", ""), _ordinal(metadata.get("resourceVersion", "")))
+
+
+class Store(Generic[T]):
+    def __init__(self, kind: str, parse: Callable[[Object], T]) -> None:
+        self.values: dict[Key, T] = {}
+        self.unreadable: dict[Key, Unreadable] = {}  # these exist; `values` keeps their last readable state, if any
+        self._kind = kind
+        self._parse = parse
+        self._stamps: dict[Key, _Stamp] = {}
+        self._absent: dict[Key, _Absence] = {}
+        self._position = 0
+        self._replied_during_list: set[Key] | None = None
+        self._indexes: dict[str, tuple[Callable[[T], Iterable[Hashable]], dict[Hashable, dict[Key, None]]]] = {}
+        self._handlers: tuple[Callable[[T | None, T | None], object], ...] = ()
+
+    def uid_of(self, key: Key) -> str:
+        return stamp.uid if (stamp := self._stamps.get(key)) else ""
+
+    def add_index(self, name: str, terms: Callable[[T], Iterable[Hashable]]) -> None:
+        self._indexes[name] = (terms, {})
+        for key, value in self.values.items():
+            self._reindex(name, key, None, value)
+
+    def lookup(self, name: str, term: Hashable) -> list[T]:
+        return [self.values[key] for key in self._indexes[name][1].get(term, ())]
+
+    def subscribe(self, handler: Callable[[T | None, T | None], object]) -> Callable[[], None]:
+        def unsubscribe() -> None:
+            self._handlers = tuple(other for other in self._handlers if other is not handler)
+
+        self._handlers += (handler,)
+        for value in list(self.values.values()):
+            self._call(handler, None, value)
+        return unsubscribe
+
+    # From lists
+
+    def begin_list(self) -> None:
+        self._replied_during_list = set()
+
+    def stage(self, snapshot: Snapshot[T], items: Iterable[Object]) -> None:
+        """Parse a page aside. What has not changed is shared with the cache."""
+        for obj in items:
+            key, stamp = key_of(obj), _stamp(obj)
+            snapshot[key] = stamp, self._read(key, stamp, obj)
+
+    def finish_list(self, snapshot: Snapshot[T], version: str) -> None:
+        """Swap the snapshot in, and only then tell the handlers what differs."""
+        self._position = position = _ordinal(version)
+        # A list is the truth about all that came before it began, even if versions went back with a restored etcd.
+        recent, self._replied_during_list = self._replied_during_list or set(), None
+        newer = {key for key in recent if key in self._stamps and self._stamps[key].version > position}
+        self._absent = {
+            key: absence
+            for key, absence in self._absent.items()
+            if key in recent
+            and (absence.version > position or (key in snapshot and snapshot[key][0].uid == absence.deleted_uid != ""))
+        }
+        changes: list[tuple[T | None, T | None]] = []
+        for key in [key for key in self._stamps if key not in snapshot and key not in newer]:
+            changes += self._remove(key)
+        for key, (stamp, value) in snapshot.items():
+            if key not in newer and key not in self._absent:
+                changes += self._put(key, stamp, value)
+        self._notify(changes)
+
+    # From the watch
+
+    def observe(self, obj: Object, *, deleted: bool) -> None:
+        key, stamp = key_of(obj), _stamp(obj)
+        self._position = stamp.version
+        if absence := self._absent.get(key):
+            if stamp.version < absence.version:
+                return
+            if not deleted and (stamp.version == absence.version or stamp.uid == absence.deleted_uid != ""):
+                return
+            del self._absent[key]
+        known = self._stamps.get(key)
+        if known and stamp.version and known.version > stamp.version:
+            return
+        self._notify(self._remove(key) if deleted else self._put(key, stamp, self._read(key, stamp, obj)))
+
+    def bookmark(self, version: str) -> None:
+        self._position = position = _ordinal(version)
+        self._absent = {key: was for key, was in self._absent.items() if was.deleted_uid or was.version > position}
+
+    # From replies
+
+    def remember(self, obj: Object, *, selected: bool, deleted: bool) -> T:
+        key, stamp = key_of(obj), _stamp(obj)
+        value = self._read(key, stamp, obj)
+        if self._is_news(key, stamp):
+            self._note_reply(key)
+            if selected and not deleted:
+                self._absent.pop(key, None)
+                self._notify(self._put(key, stamp, value))
+            else:
+                self._absent[key] = _Absence(stamp.version, stamp.uid if selected else "")
+                self._notify(self._remove(key))
+        elif deleted:
+            # The reply to the removal of a last finalizer carries the version from before it.
+            self.forget(key, stamp.uid)
+        if isinstance(value, Unreadable):
+            raise Unreadable(str(value))
+        return value
+
+    def forget(self, key: Key, uid: str) -> None:
+        """Take note that the object with this uid no longer exists."""
+        known = self._stamps.get(key)
+        if known and known.version and known.uid == uid != "":
+            self._note_reply(key)
+            self._absent[key] = _Absence(known.version, uid)
+            self._notify(self._remove(key))
+
+    def _is_news(self, key: Key, stamp: _Stamp) -> bool:
+        if stamp.version <= self._position:
+            return False
+        if absence := self._absent.get(key):
+            return stamp.version > absence.version and stamp.uid != absence.deleted_uid
+        known = self._stamps.get(key)
+        return known is None or stamp.version > known.version
+
+    def _note_reply(self, key: Key) -> None:
+        if self._replied_during_list is not None:
+            self._replied_during_list.add(key)
+
+    # Entries
+
+    def _read(self, key: Key, stamp: _Stamp, obj: Object) -> T | Unreadable:
+        if stamp.version and stamp == self._stamps.get(key):
+            return self.unreadable.get(key) or self.values[key]
+        try:
+            return self._parse(obj)
+        except Exception as error:
+            return Unreadable(f"Cannot read the {self._kind} {key}: {error}. Correct or delete it.")
+
+    def _put(self, key: Key, stamp: _Stamp, value: T | Unreadable) -> list[tuple[T | None, T | None]]:
+        known = self._stamps.get(key)
+        if stamp.version and stamp == known:
+            return []
+        changes = self._remove(key) if known and known.uid != stamp.uid else []
+        self._stamps[key] = stamp
+        if isinstance(value, Unreadable):
+            if str(self.unreadable.get(key)) != str(value):
+                log.warning("object is unreadable", error=str(value))
+            self.unreadable[key] = value
+            return changes
+        self.unreadable.pop(key, None)
+        old = self.values.get(key)
+        self.values[key] = value
+        for name in self._indexes:
+            self._reindex(name, key, old, value)
+        return [*changes, (old, value)]
+
+    def _remove(self, key: Key) -> list[tuple[T | None, T | None]]:
+        self._stamps.pop(key, None)
+        self.unreadable.pop(key, None)
+        if (old := self.values.pop(key, None)) is None:
+            return []
+        for name in self._indexes:
+            self._reindex(name, key, old, None)
+        return [(old, None)]
+
+    def _reindex(self, name: str, key: Key, old: T | None, new: T | None) -> None:
+        terms, index = self._indexes[name]
+        before, after = self._terms(terms, old), self._terms(terms, new)
+        for term in before - after:
+            keys = index.get(term, {})
+            keys.pop(key, None)
+            if not keys:
+                index.pop(term, None)
+        for term in after - before:
+            index.setdefault(term, {})[key] = None
+
+    def _terms(self, terms: Callable[[T], Iterable[Hashable]], value: T | None) -> set[Hashable]:
+        try:
+            return set() if value is None else set(terms(value))
+        except Exception:
+            log.exception("index failed", kind=self._kind)
+            return set()
+
+    def _notify(self, changes: list[tuple[T | None, T | None]]) -> None:
+        for old, new in changes:
+            for handler in self._handlers:
+                self._call(handler, old, new)
+
+    def _call(self, handler: Callable[[T | None, T | None], object], old: T | None, new: T | None) -> None:
+        try:
+            handler(old, new)
+        except Exception:
+            log.exception("handler failed", kind=self._kind)
