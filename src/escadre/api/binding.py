@@ -158,7 +158,7 @@ class BindingStatus(Model, frozen=True, kw_only=True):
 
 
 class Binding(Stored, frozen=True, kw_only=True):
-    """Records where one template is placed and how it fares there. Escadre makes one for each template it propagates."""
+    """Records where one template is placed and how it fares there. Each propagated template has one."""
 
     columns = (condition_column("Scheduled", "Scheduled"), condition_column("FullyApplied", "FullyApplied"), AGE)
 

@@ -36,6 +36,9 @@ AGE = Column("Age", ".metadata.creationTimestamp", "date")
 # One owner for the whole value: the API server then tracks one field for it, not one for each leaf.
 ATOMIC = msgspec.Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
 
+# For a field that the API server demands, but that a file written by hand may leave out.
+REQUIRED = msgspec.Meta(extra={"required": True})
+
 
 def keyed_by(*keys: str) -> msgspec.Meta:
     """Make a list's entries unique by these fields, and separately owned."""

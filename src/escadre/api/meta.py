@@ -6,13 +6,14 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
-from escadre.api.fields import ATOMIC, Column, Int64, LabelKey, LabelValue, Model, Time, doc
+from escadre.api.fields import ATOMIC, REQUIRED, Column, Int64, LabelKey, LabelValue, Model, Time, doc
 from escadre.dialects import selectors
 from escadre.dialects.objects import Key
 
 T = TypeVar("T")
 
 MAX_CONDITION_MESSAGE = 32768
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class OwnerReference(Model, frozen=True, kw_only=True):
@@ -56,12 +57,12 @@ class Stored(Model, frozen=True, kw_only=True):
         return self.metadata.deletion_timestamp is not None
 
 
-class Condition(Model, frozen=True, kw_only=True):
+class Condition(Model, frozen=True, kw_only=True, omit_defaults=False):
     type: Annotated[str, doc("The question that this condition answers.", maxLength=316)]
     status: Annotated[Literal["True", "False", "Unknown"], doc("The answer.")]
-    reason: Annotated[str, doc("Why, as one CamelCase word for programs.", minLength=1, maxLength=1024)]
-    message: Annotated[str, doc("Why, for people.", maxLength=MAX_CONDITION_MESSAGE)]
-    last_transition_time: Annotated[Time, doc("When the answer last changed.")]
+    reason: Annotated[str, doc("Why, as one CamelCase word for programs.", minLength=1, maxLength=1024), REQUIRED] = ""
+    message: Annotated[str, doc("Why, for people.", maxLength=MAX_CONDITION_MESSAGE), REQUIRED] = ""
+    last_transition_time: Annotated[Time, doc("When the answer last changed."), REQUIRED] = _LONG_AGO
     observed_generation: Annotated[Int64, doc("The metadata.generation that the answer is about.", minimum=0)] = 0
 
 

@@ -1,3 +1,36 @@
+"""`escadre install`."""
+
+from typing import TYPE_CHECKING
+
 import typer
 
+from escadre.cli.options import Context, Kubeconfig, connect_hub, run
+from escadre.cli.output import progress
+
+if TYPE_CHECKING:
+    from escadre.operations.install import InstallReport
+
 app = typer.Typer()
+
+
+@app.command()
+def install(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Put Escadre's APIs and admission rules on a hub, or upgrade them. Safe to repeat."""
+    from escadre.operations import install as operation
+
+    async def work() -> "InstallReport":
+        async with connect_hub(kubeconfig, context) as hub:
+            progress(f"Checking the hub at {hub.endpoint.server}")
+            return await operation.install(hub)
+
+    report = run(work())
+    for name in report.written:
+        print(f"{name} applied")
+    for name in report.removed:
+        print(f"{name} removed")
+    for warning in report.warnings:
+        progress(f"Warning: {warning}")
+    if report.written or report.removed:
+        print(f"Installed the APIs of Escadre {report.version}. Start the control plane with `escadre run`.")
+    else:
+        print(f"The APIs of Escadre {report.version} are already installed.")

@@ -1,0 +1,39 @@
+"""Every kind that Escadre serves. A line here gives a kind its CRD, its admission rules and its offline checks."""
+
+from typing import Any, NamedTuple
+
+from escadre.api import binding, cluster, config, override, policy, work
+from escadre.api.meta import Stored
+from escadre.api.rules.clusters import CLUSTER_RULES
+from escadre.api.rules.overriding import CLUSTER_OVERRIDE_RULES, OVERRIDE_RULES
+from escadre.api.rules.propagation import CLUSTER_POLICY_RULES, POLICY_RULES
+from escadre.api.rules.rule import Rule
+from escadre.api.rules.webhooks import WEBHOOK_RULES
+from escadre.dialects.objects import Resource
+
+
+class Served(NamedTuple):
+    resource: Resource
+    model: type[Stored]
+    short_name: str = ""
+    rules: tuple[Rule[Any], ...] = ()
+
+
+SERVED = (
+    Served(cluster.CLUSTERS, cluster.Cluster, rules=CLUSTER_RULES),
+    Served(policy.PROPAGATION_POLICIES, policy.PropagationPolicy, "pp", POLICY_RULES),
+    Served(policy.CLUSTER_PROPAGATION_POLICIES, policy.PropagationPolicy, "cpp", CLUSTER_POLICY_RULES),
+    Served(override.OVERRIDE_POLICIES, override.OverridePolicy, "op", OVERRIDE_RULES),
+    Served(override.CLUSTER_OVERRIDE_POLICIES, override.OverridePolicy, "cop", CLUSTER_OVERRIDE_RULES),
+    Served(binding.RESOURCE_BINDINGS, binding.Binding, "rb"),
+    Served(binding.CLUSTER_RESOURCE_BINDINGS, binding.Binding, "crb"),
+    Served(work.WORKS, work.Work, "wk"),
+    Served(config.INTERPRETER_CUSTOMIZATIONS, config.InterpreterCustomization, "ric"),
+    Served(config.INTERPRETER_WEBHOOKS, config.InterpreterWebhookConfiguration, rules=WEBHOOK_RULES),
+)
+
+
+def served(api_version: object, kind: object) -> Served | None:
+    return next(
+        (each for each in SERVED if (each.resource.api_version, each.resource.kind) == (api_version, kind)), None
+    )

@@ -1,0 +1,75 @@
+"""Rules on Cluster."""
+
+from typing import Any
+
+from escadre.api.cluster import Cluster, ClusterSpec, effective_cluster_spec
+from escadre.api.meta import Stored, Taint
+from escadre.api.rules.rule import LABEL_KEY, LABEL_VALUE, URL_HOST, URL_PATH, Rule, pattern, shaped
+from escadre.dialects.quantities import parse_quantity
+
+_NAME = pattern(
+    "up to 48 lower-case letters, digits or '-', with a letter or digit at each end",
+    "[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?",
+)
+_ENDPOINT = pattern(
+    "a URL such as https://host:6443, with no user, query or fragment",
+    f"([A-Za-z][-+.A-Za-z0-9]*://{URL_HOST}{URL_PATH})?",
+)
+_PROXY = pattern(
+    "a URL that begins with http://, https:// or socks5://", r"((https?|socks5)://[^/?#\x00-\x20][^\x00-\x20]*)?"
+)
+
+
+def _ranges_rise(spec: ClusterSpec, _: Stored) -> bool:
+    models = effective_cluster_spec(spec).resource_models
+    return all(parse_quantity(span.max) > parse_quantity(span.min) for model in models for span in model.ranges)
+
+
+CLUSTER_RULES: tuple[Rule[Any], ...] = (
+    Rule(
+        Cluster,
+        "metadata.name",
+        f"a cluster's name must be {_NAME.wanted}",
+        _NAME.of("self.metadata.name"),
+        lambda cluster, _: _NAME.holds(cluster.metadata.name),
+    ),
+    shaped(ClusterSpec, "apiEndpoint", _ENDPOINT),
+    shaped(ClusterSpec, "proxyURL", _PROXY),
+    shaped(ClusterSpec, "provider", LABEL_VALUE),
+    shaped(ClusterSpec, "region", LABEL_VALUE),
+    shaped(ClusterSpec, "zone", LABEL_VALUE),
+    Rule(
+        ClusterSpec,
+        "zones",
+        f"each zone must be {LABEL_VALUE.wanted}",
+        f"!has(self.zones) || self.zones.all(zone, {LABEL_VALUE.of('zone')})",
+        lambda spec, _: all(map(LABEL_VALUE.holds, spec.zones)),
+    ),
+    Rule(
+        ClusterSpec,
+        "zone",
+        "give zones alone, not zone as well",
+        "self.?zone.orValue('') == '' || !has(self.zones) || size(self.zones) == 0",
+        lambda spec, _: not (spec.zone and spec.zones),
+    ),
+    shaped(Taint, "key", LABEL_KEY),
+    shaped(Taint, "value", LABEL_VALUE),
+    Rule(
+        Taint,
+        "effect",
+        "a cluster cannot be tainted PreferNoSchedule; use NoSchedule or NoExecute",
+        "self.effect != 'PreferNoSchedule'",
+        lambda taint, _: taint.effect != "PreferNoSchedule",
+    ),
+    Rule(
+        ClusterSpec,
+        "resourceModels",
+        "a range's max is not above its min; raise it",
+        "!has(self.resourceModels) || [self.resourceModels.map(m, int(m.grade))].all(grades,"
+        " self.resourceModels.all(m, m.ranges.all(r,"
+        " quantity(m.grade == grades.max() ? '9223372036854775807' : string(r.max))"
+        ".isGreaterThan(quantity(m.grade == grades.min() ? '0' : string(r.min))))))",
+        _ranges_rise,
+        as_policy=True,
+    ),
+)

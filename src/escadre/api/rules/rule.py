@@ -1,0 +1,83 @@
+"""The form of an admission rule, and the shapes of text that rules ask for."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from escadre.api.fields import Model
+from escadre.api.meta import Stored
+from escadre.dialects.selectors import is_label_key, is_label_value
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Rule(Generic[M]):
+    """Something that must hold wherever the model `on` occurs in an object; CEL calls that place `self`.
+
+    It goes into the CRD unless `as_policy`, which puts it in a ValidatingAdmissionPolicy. Only there can CEL
+    see `object`, `oldObject` and untyped values, and walk lists that have no maxItems.
+    """
+
+    on: type[M]
+    field: str
+    message: str
+    cel: str
+    # Gets `self` and `object`. None for a rule about updates, which nothing can break on create.
+    holds: Callable[[M, Stored], object] | None
+    as_policy: bool = False
+    # Narrows the rule to the places below a field of this name.
+    under: str = ""
+
+
+class Shape(NamedTuple):
+    """What a string must look like. In `cel`, TEXT stands for the string."""
+
+    wanted: str
+    cel: str
+    holds: Callable[[str], bool]
+
+    def of(self, expression: str) -> str:
+        return self.cel.replace("TEXT", expression)
+
+
+def pattern(wanted: str, regex: str) -> Shape:
+    """A shape given by a regular expression that means the same to Go and to Python."""
+    return Shape(wanted, f"TEXT.matches(r'^({regex})$')", lambda text: re.fullmatch(regex, text) is not None)
+
+
+def shaped(on: type[M], field: str, shape: Shape, *, as_policy: bool = False) -> Rule[M]:
+    """A rule that a string field has a shape, if it is there."""
+
+    def holds(model: Any, _: Stored) -> bool:
+        attribute = next(each.name for each in msgspec.structs.fields(on) if each.encode_name == field)
+        return shape.holds(getattr(model, attribute))
+
+    return Rule(
+        on, field, f"must be {shape.wanted}", f"!has(self.{field}) || {shape.of(f'self.{field}')}", holds, as_policy
+    )
+
+
+LABEL_KEY = Shape(
+    "a label key: up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end, "
+    "after an optional prefix such as example.com/",
+    "!format.qualifiedName().validate(TEXT).hasValue()",
+    is_label_key,
+)
+LABEL_VALUE = Shape(
+    "a label value: up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end",
+    "!format.labelValue().validate(TEXT).hasValue()",
+    is_label_value,
+)
+ANNOTATION_KEY = Shape(
+    LABEL_KEY.wanted.replace("a label key", "an annotation key"),
+    LABEL_KEY.of("TEXT.lowerAscii()"),
+    lambda text: text.isascii() and is_label_key(text.lower()),
+)
+
+DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+URL_HOST = r"([^/?#@:\[\]\x00-\x20]+|\[[0-9A-Fa-f:.]+\])(:[0-9]+)?"
+URL_PATH = r"(/[^?#\x00-\x20]*)?"

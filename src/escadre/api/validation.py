@@ -1,0 +1,141 @@
+"""Admission without a server: what the hub would refuse, or warn about, if an object were created."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from escadre.api.catalog import Served, served
+from escadre.api.conformance import Path, Problem, normalized, unknown_fields, violations
+from escadre.api.meta import Stored, parse
+from escadre.api.rules.rule import ANNOTATION_KEY, DNS_LABEL, LABEL_KEY, LABEL_VALUE, Rule, pattern
+from escadre.api.rules.unhonoured import UNHONOURED
+from escadre.api.schema import FREE_FORM, Route, schema_of, sites
+from escadre.dialects.objects import Object
+
+__all__ = ["Problem", "as_stored", "problems", "warnings"]
+
+MAX_ANNOTATION_BYTES = 256 * 1024
+
+_NAME = pattern(
+    "lower-case letters, digits, '-' or '.', with a letter or digit at each end",
+    r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*",
+)
+_NAMESPACE = pattern(
+    "up to 63 lower-case letters, digits or '-', with a letter or digit at each end", f"({DNS_LABEL})?"
+)
+
+_TEXT = {"type": "string"}
+_TEXT_MAP = {"type": "object", "additionalProperties": _TEXT}
+_OWNER = {
+    "type": "object",
+    "required": ["apiVersion", "kind", "name", "uid"],
+    "properties": dict.fromkeys(("apiVersion", "kind", "name", "uid"), _TEXT)
+    | {flag: {"type": "boolean"} for flag in ("controller", "blockOwnerDeletion")},
+}
+# A CRD leaves this part of the schema to the API server.
+_METADATA = {
+    "type": "object",
+    "required": ["name"],
+    "properties": {
+        "name": {"type": "string", "maxLength": 253},
+        **dict.fromkeys(("generateName", "namespace", "uid", "resourceVersion", "selfLink"), _TEXT),
+        **{name: {"type": "string", "format": "date-time"} for name in ("creationTimestamp", "deletionTimestamp")},
+        **{name: {"type": "integer"} for name in ("generation", "deletionGracePeriodSeconds")},
+        "labels": _TEXT_MAP,
+        "annotations": _TEXT_MAP,
+        "finalizers": {"type": "array", "items": _TEXT},
+        "ownerReferences": {"type": "array", "items": _OWNER},
+        "managedFields": {FREE_FORM: True},
+    },
+}
+
+
+def problems(obj: Object) -> list[Problem]:
+    """Why the hub would refuse `kubectl create` of this object; nothing for a kind that is not Escadre's.
+
+    Give a namespaced object its namespace first, as kubectl does. Whether a Cluster's id is taken is not judged.
+    """
+    kind = served(obj.get("apiVersion"), obj.get("kind"))
+    if kind is None:
+        return []
+    schema = _full_schema(kind.model)
+    created = _as_created(obj, kind)
+    if found := [*unknown_fields(obj, schema), *violations(created, schema)]:
+        return found
+    model = parse(created, kind.model)
+    return [*_metadata_problems(model, kind), *_broken(kind.rules, model)]
+
+
+def warnings(obj: Object) -> list[str]:
+    """The fields of this object that Escadre does not honour; nothing if it does not even fit its schema."""
+    kind = served(obj.get("apiVersion"), obj.get("kind"))
+    if kind is None:
+        return []
+    created = _as_created(obj, kind)
+    if any(violations(created, _full_schema(kind.model))):
+        return []
+    return [str(problem) for problem in _broken(UNHONOURED, parse(created, kind.model))]
+
+
+def as_stored(obj: Object) -> Object:
+    """An object from a file, fit for `parse`: without the null fields that the hub drops. Its status is kept."""
+    kind = served(obj.get("apiVersion"), obj.get("kind"))
+    stored: Object = obj if kind is None else normalized(obj, _full_schema(kind.model))
+    return stored
+
+
+@cache
+def _full_schema(model: type[Stored]) -> Object:
+    schema = schema_of(model)
+    required = ["metadata", *schema.get("required", ())]
+    return {**schema, "required": required, "properties": {**schema["properties"], "metadata": _METADATA}}
+
+
+def _as_created(obj: Object, kind: Served) -> Object:
+    created: Object = normalized(obj, _full_schema(kind.model))
+    created.pop("status", None)
+    metadata = created.get("metadata")
+    if (
+        isinstance(metadata, dict)
+        and not metadata.get("name")
+        and isinstance(prefix := metadata.get("generateName"), str)
+    ):
+        metadata["name"] = prefix and f"{prefix[:58]}xxxxx"
+    return created
+
+
+def _metadata_problems(model: Stored, kind: Served) -> Iterator[Problem]:
+    metadata = model.metadata
+    checks = [
+        (("name",), _NAME, metadata.name),
+        (("namespace",), _NAMESPACE, metadata.namespace if kind.resource.namespaced else ""),
+        *((("labels", key), LABEL_KEY, key) for key in metadata.labels),
+        *((("labels", key), LABEL_VALUE, value) for key, value in metadata.labels.items()),
+        *((("annotations", key), ANNOTATION_KEY, key) for key in metadata.annotations),
+        *((("finalizers",), LABEL_KEY, name) for name in metadata.finalizers),
+    ]
+    for path, shape, text in checks:
+        if not shape.holds(text):
+            yield Problem(("metadata", *path), f"must be {shape.wanted}")
+    if sum(len((key + value).encode()) for key, value in metadata.annotations.items()) > MAX_ANNOTATION_BYTES:
+        yield Problem(("metadata", "annotations"), "must hold at most 256 KiB in all")
+
+
+def _broken(rules: Iterable[Rule[Any]], model: Stored) -> Iterator[Problem]:
+    for rule, route in sites(type(model), rules):
+        for path, value in _follow(model, route, ()):
+            if rule.holds and not rule.holds(value, model):
+                yield Problem((*path, *filter(None, rule.field.split("."))), rule.message)
+
+
+def _follow(value: Any, route: Route, path: Path) -> Iterator[tuple[Path, Any]]:
+    if not route:
+        yield path, value
+        return
+    step = route[0]
+    child = getattr(value, step.attribute)
+    if step.each:
+        for index, entry in enumerate(child):
+            yield from _follow(entry, route[1:], (*path, step.name, index))
+    elif child is not None:
+        yield from _follow(child, route[1:], (*path, step.name))

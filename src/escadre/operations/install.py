@@ -1,0 +1,268 @@
+"""Put Escadre's APIs on a hub."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from escadre import __version__
+from escadre.api import marks
+from escadre.api.admission import Guard, guard, guards
+from escadre.api.catalog import SERVED
+from escadre.api.cluster import CLUSTERS
+from escadre.api.definitions import definition
+from escadre.dialects.objects import Key, Object, Resource, annotations_of, dig, digest, key_of
+from escadre.errors import EscadreError
+from escadre.kube.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, CRDS, NAMESPACES
+from escadre.kube.client import Client
+from escadre.kube.errors import ApiError, Forbidden, Invalid, NotFound
+from escadre.operations.workload_controllers import WorkloadControllerProbe
+
+OLDEST_KUBERNETES = (1, 32)
+OWN_NAMESPACES = ("karmada-system", "karmada-cluster")
+VERSION = "escadre.io/version"
+INSTALLED = "escadre.io/installed"
+
+_DIGEST = "escadre.io/install-digest"
+_MANAGER = "escadre-install"
+_MARKER = Key("", "installed.escadre.io")
+_PROBE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "escadre-admission-probe"}}
+_API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices", "APIService", False)
+_PATIENCE = 60.0
+
+
+class InstallReport(NamedTuple):
+    """`written` and `removed` name objects as "Kind name"; both are empty if the hub was up to date."""
+
+    version: str
+    written: tuple[str, ...]
+    removed: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class _Part(NamedTuple):
+    resource: Resource
+    obj: Object
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {key_of(self.obj)}"
+
+
+async def install(hub: Client) -> InstallReport:
+    """Install or upgrade, and return once the kinds are served and their rules enforced.
+
+    Every write is first tried as a dry run, so a refusal leaves the hub as it was.
+    """
+    try:
+        return await _install(hub)
+    except Forbidden as error:
+        raise EscadreError(
+            f"these credentials may not install Escadre: {error.message}. Use a cluster administrator's kubeconfig."
+        ) from error
+
+
+async def require_installed(hub: Client) -> None:
+    if missing := await _unserved(hub):
+        raise EscadreError(f"the hub does not serve {missing[0]}. Run `escadre install` first.")
+    # Reading admission policies takes rights that a user of the kinds need not have.
+    with suppress(Forbidden):
+        installed = await _installed_version(hub)
+        if not installed:
+            raise EscadreError("the hub lacks Escadre's admission rules. Run `escadre install` first.")
+        if _numbers(installed) < _numbers(__version__):
+            raise EscadreError(f"the hub has the APIs of Escadre {installed}. Run `escadre install` to upgrade them.")
+
+
+async def _install(hub: Client) -> InstallReport:
+    await _require_suitable(hub)
+    kinds = [*map(_namespace, OWN_NAMESPACES), *(_part(CRDS, definition(kind)) for kind in SERVED)]
+    rules = [part for each in guards() for part in _guard_parts(each)]
+    new_kinds, new_rules = await _outdated(hub, kinds), await _outdated(hub, rules)
+    obsolete = await _obsolete(hub, rules)
+    await _rehearse(hub, [*new_kinds, *new_rules], obsolete)
+
+    await _apply(hub, new_kinds)
+    async with WorkloadControllerProbe(hub, OWN_NAMESPACES[0], active=bool(new_kinds)) as probe:
+        # The kinds come first: a policy that takes Clusters as parameters is idle until they can be discovered.
+        await _wait("serve the new kinds", lambda: _all_served(hub))
+        await _apply(hub, new_rules)
+        for part in obsolete:
+            await hub.delete(part.resource, key_of(part.obj), uid=part.obj["metadata"]["uid"])
+        new_marker = await _await_enforcement(hub, rules)
+        warnings = await probe.warnings()
+    written = (*new_kinds, *new_rules, *new_marker)
+    return InstallReport(__version__, tuple(map(str, written)), tuple(map(str, obsolete)), warnings)
+
+
+def require_recent(git_version: str) -> None:
+    if _numbers(git_version) < OLDEST_KUBERNETES:
+        oldest = ".".join(map(str, OLDEST_KUBERNETES))
+        raise EscadreError(f"the hub runs Kubernetes {git_version}, and Escadre needs {oldest} or later. Upgrade it.")
+
+
+async def _require_suitable(hub: Client) -> None:
+    require_recent((await hub.request("GET", "/version"))["gitVersion"])
+    api = await hub.find(_API_SERVICES, Key("", f"{CLUSTERS.version}.{CLUSTERS.group}"))
+    if service := dig(api, "spec", "service"):
+        raise EscadreError(
+            f"Cluster is served on this hub by the aggregated API server {service['namespace']}/{service['name']}, "
+            "as in a Karmada control plane, and Escadre needs to serve it as a CRD. Install on another API server."
+        )
+    installed = await _installed_version(hub)
+    if _numbers(installed) > _numbers(__version__):
+        raise EscadreError(
+            f"the hub has the APIs of Escadre {installed}; those of {__version__} could drop fields that are in use. "
+            f"Use Escadre {installed} or later."
+        )
+
+
+async def _installed_version(hub: Client) -> str:
+    marker = await hub.find(ADMISSION_POLICY_BINDINGS, _MARKER)
+    return annotations_of(marker).get(VERSION, "") if marker else ""
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def _part(resource: Resource, obj: Object) -> _Part:
+    metadata = obj["metadata"]
+    labels = {**metadata.get("labels", {}), INSTALLED: "true"}
+    annotations = {VERSION: __version__, _DIGEST: digest(obj)}
+    return _Part(resource, {**obj, "metadata": {**metadata, "labels": labels, "annotations": annotations}})
+
+
+def _namespace(name: str) -> _Part:
+    metadata = {"name": name, "labels": {marks.SYSTEM: "true"}}
+    return _part(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+
+
+def _guard_parts(each: Guard) -> Iterator[_Part]:
+    yield _part(ADMISSION_POLICIES, each.policy)
+    yield _part(ADMISSION_POLICY_BINDINGS, each.binding)
+
+
+async def _outdated(hub: Client, parts: Sequence[_Part]) -> list[_Part]:
+    """The parts that are missing, edited, or (by their digest) from another build."""
+    outdated = []
+    for part in parts:
+        live = await hub.find(part.resource, key_of(part.obj))
+        if dig(live, "metadata", "deletionTimestamp"):
+            raise EscadreError(f"{part} is being deleted. Wait until it is gone, then run `escadre install` again.")
+        if not _contains(live, part.obj):
+            outdated.append(part)
+    return outdated
+
+
+def _contains(live: Any, wanted: Any) -> bool:
+    """Whether `live` is `wanted`, apart from fields that the server or someone else added."""
+    if isinstance(live, dict) and isinstance(wanted, dict):
+        return all(_contains(live.get(key), value) for key, value in wanted.items())
+    if isinstance(live, list) and isinstance(wanted, list):
+        return len(live) == len(wanted) and all(map(_contains, live, wanted))
+    return bool(live == wanted)
+
+
+async def _obsolete(hub: Client, rules: Sequence[_Part]) -> list[_Part]:
+    """Admission policies that an earlier version installed. CRDs are never removed: their objects would go too."""
+    current = {_MARKER, *(key_of(part.obj) for part in rules)}
+    return [
+        _Part(resource, obj)
+        for resource in (ADMISSION_POLICY_BINDINGS, ADMISSION_POLICIES)
+        for obj in await hub.list(resource, labels=f"{INSTALLED}=true")
+        if key_of(obj) not in current
+    ]
+
+
+async def _rehearse(hub: Client, parts: Sequence[_Part], obsolete: Sequence[_Part]) -> None:
+    for part in parts:
+        try:
+            await hub.apply(part.resource, part.obj, manager=_MANAGER, dry_run=True)
+        except Invalid as error:
+            raise EscadreError(f"the hub refuses {part}, so nothing was installed: {error.message}") from error
+    for part in obsolete:
+        await hub.delete(part.resource, key_of(part.obj), dry_run=True)
+    if parts or obsolete:
+        for part in _guard_parts(_marker("")):
+            await hub.apply(part.resource, part.obj, manager=_MANAGER, dry_run=True)
+        await _refusal_of_probe(hub)
+
+
+async def _apply(hub: Client, parts: Sequence[_Part]) -> None:
+    for part in parts:
+        await hub.apply(part.resource, part.obj, manager=_MANAGER)
+
+
+async def _unserved(hub: Client) -> list[str]:
+    missing = []
+    listed: dict[str, set[str]] = {}
+    for resource, *_ in SERVED:
+        if resource.api_version not in listed:
+            listed[resource.api_version] = set()
+            with suppress(NotFound):
+                reply = await hub.request("GET", f"/apis/{resource.api_version}")
+                listed[resource.api_version] = {each["name"] for each in reply["resources"]}
+        if resource.plural not in listed[resource.api_version]:
+            missing.append(resource.kind)
+    return missing
+
+
+async def _all_served(hub: Client) -> bool:
+    """Clients find kinds by aggregated discovery, which learns of them last."""
+    if await _unserved(hub):
+        return False
+    apis = await hub.discovery.refresh()
+    return all(apis.preferred(resource.group, resource.kind) for resource, *_ in SERVED)
+
+
+def _marker(fingerprint: str) -> Guard:
+    """A policy that refuses one namespace name, to tell when the policies written before it have been loaded."""
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "resources": ["namespaces"],
+        "resourceNames": [key_of(_PROBE).name],
+        "operations": ["CREATE"],
+    }
+    refusal = {"expression": "false", "message": f"`escadre install` keeps this name for a check ({fingerprint})"}
+    marker = guard("installed", {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]})
+    # The binding must change with the policy, for the server loads the two kinds apart.
+    marker.binding["spec"]["matchResources"] = {"objectSelector": {"matchLabels": {_DIGEST: fingerprint}}}
+    return marker
+
+
+async def _await_enforcement(hub: Client, rules: Sequence[_Part]) -> list[_Part]:
+    """The API server loads policies in the order written, so once the last one bites, all do."""
+    stored = [(await hub.get(part.resource, key_of(part.obj)))["metadata"] for part in rules]
+    fingerprint = digest([(metadata["uid"], metadata["generation"]) for metadata in stored])
+    marker = await _outdated(hub, list(_guard_parts(_marker(fingerprint))))
+    await _apply(hub, marker)
+
+    async def bites() -> bool:
+        return fingerprint in await _refusal_of_probe(hub, fingerprint)
+
+    await _wait("enforce admission policies (is its ValidatingAdmissionPolicy plugin on?)", bites)
+    return marker
+
+
+async def _refusal_of_probe(hub: Client, fingerprint: str = "") -> str:
+    probe = {**_PROBE, "metadata": {"name": key_of(_PROBE).name, "labels": {_DIGEST: fingerprint}}}
+    try:
+        await hub.create(NAMESPACES, probe, dry_run=True)
+    except Forbidden:
+        raise
+    except ApiError as error:
+        return error.message
+    return ""
+
+
+async def _wait(goal: str, reached: Callable[[], Awaitable[bool]]) -> None:
+    deadline = asyncio.get_running_loop().time() + _PATIENCE
+    while not await reached():
+        if asyncio.get_running_loop().time() > deadline:
+            raise EscadreError(
+                f"after {_PATIENCE:.0f} s the hub still does not {goal}. "
+                "Look at its API server's log, then run `escadre install` again."
+            )
+        await asyncio.sleep(0.1)
