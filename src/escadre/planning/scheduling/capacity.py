@@ -1,0 +1,107 @@
+"""How many more replicas fit in a cluster."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from escadre.api.binding import ComponentRequirements
+from escadre.api.cluster import Cluster, effective_cluster_spec
+from escadre.api.fields import Quantity
+from escadre.dialects.quantities import QuantityError, parse_quantity
+
+# By resource name: millicores of CPU, whole units of anything else.
+Amounts = Mapping[str, int]
+
+PODS_PER_NODE = 110
+
+
+class Demand(msgspec.Struct, frozen=True):
+    """What one replica takes, its pod slot included."""
+
+    amounts: Amounts
+    by_node: bool
+
+
+class Grade(msgspec.Struct, frozen=True):
+    """A number of nodes, and what each has free at the least."""
+
+    nodes: int
+    amounts: Amounts
+
+
+class Capacity(msgspec.Struct, frozen=True):
+    """What a cluster has to spare in all and, for the resources in `modelled`, node by node."""
+
+    spare: Amounts = {}
+    modelled: frozenset[str] = frozenset()
+    grades: tuple[Grade, ...] = ()
+
+    def free(self, demand: Demand, promised: Amounts) -> int:
+        """How many replicas fit once the promised amounts are taken too."""
+        by_node = demand.by_node and self.modelled
+        free = self._free_by_node(demand, promised) if by_node else self.spare.get("pods", 0)
+        for resource, each in demand.amounts.items():
+            if not by_node or resource not in self.modelled:
+                fit = (self.spare.get(resource, 0) - promised.get(resource, 0)) // each
+                if fit < free:
+                    free = fit
+        return free if free > 0 else 0
+
+    def _free_by_node(self, demand: Demand, promised: Amounts) -> int:
+        wanted = [item for item in demand.amounts.items() if item[0] in self.modelled]
+        free = 0
+        for grade in self.grades:
+            per_node = PODS_PER_NODE
+            for resource, each in wanted:
+                if (fit := grade.amounts[resource] // each) < per_node:
+                    per_node = fit
+            free += grade.nodes * per_node
+        if not promised:
+            return free
+        # Nobody knows which nodes the promised pods will land on. Small ones displace our replicas by
+        # their total size; large ones displace at least one each, and use up a resource outright.
+        displaced, left = 0, free
+        for resource, each in wanted:
+            taken = -(-promised.get(resource, 0) // each)
+            displaced = max(displaced, taken)
+            left = min(left, sum([grade.nodes * (grade.amounts[resource] // each) for grade in self.grades]) - taken)
+        return min(left, free - min(displaced, promised.get("pods", 0)))
+
+
+def demand_of(requirements: ComponentRequirements | None) -> Demand:
+    """Raises QuantityError for a request that cannot be read."""
+    requests = requirements.resource_request if requirements else {}
+    amounts = {name: amount for name, value in requests.items() if (amount := _amount(name, value)) > 0}
+    return Demand(amounts | {"pods": 1}, by_node=requirements is not None)
+
+
+def capacity_of(cluster: Cluster) -> Capacity:
+    """A resource whose figures cannot be read counts as absent, so that one bad cluster stops only itself."""
+    summary = cluster.status.resource_summary
+    if summary is None:
+        return Capacity()
+    spare = {}
+    for name, total in summary.allocatable.items():
+        with suppress(QuantityError):
+            used = _amount(name, summary.allocated.get(name, 0)) + _amount(name, summary.allocating.get(name, 0))
+            spare[name] = _amount(name, total) - used
+
+    models = effective_cluster_spec(cluster.spec).resource_models
+    if not models or not summary.allocatable_modelings:
+        return Capacity(spare)
+    try:
+        minima = {model.grade: {span.name: _amount(span.name, span.min) for span in model.ranges} for model in models}
+    except QuantityError:
+        return Capacity(spare)
+    grades = tuple(
+        Grade(counted.count, minima[counted.grade])
+        for counted in summary.allocatable_modelings
+        if counted.count > 0 and counted.grade in minima
+    )
+    return Capacity(spare, frozenset.intersection(*map(frozenset, minima.values())) - {"pods"}, grades)
+
+
+def _amount(resource: str, value: Quantity) -> int:
+    return math.ceil(parse_quantity(value) * (1000 if resource == "cpu" else 1))

@@ -1,0 +1,52 @@
+"""Decide where a binding goes."""
+
+from collections.abc import Sequence
+
+from escadre.api.binding import TargetCluster
+from escadre.api.placement import Placement
+from escadre.dialects.quantities import QuantityError
+from escadre.planning.affinity import passing
+from escadre.planning.scheduling.attempts import attempt, group_at
+from escadre.planning.scheduling.candidates import Task, is_workload, strategy_of
+from escadre.planning.scheduling.capacity import demand_of
+from escadre.planning.scheduling.decision import Placed, Request, Unplaced, Verdicts
+from escadre.planning.scheduling.division import Division
+from escadre.planning.scheduling.explanation import Explanation
+from escadre.planning.scheduling.filters import filters
+from escadre.planning.scheduling.views import ClusterView
+
+
+def schedule(request: Request, fleet: Sequence[ClusterView]) -> Placed | Unplaced:
+    """Try the affinity groups in order, from the one in force. The order of `fleet` never matters."""
+    try:
+        task = _task(request)
+        rules = list(filters(task))
+    except QuantityError as error:
+        return Unplaced("SchedulerError", f"The resource requests cannot be read: {error}.")
+    eligible = {cluster.name: cluster for cluster in passing(rules, fleet)}
+
+    names = [term.affinity_name for term in task.placement.cluster_affinities] or [""]
+    start = names.index(request.affinity_name) if request.affinity_name in names and not request.fresh else 0
+    explanation = Explanation(task, tuple(fleet), rules, start)
+    for index in range(start, len(names)):
+        tried = attempt(task, group_at(task, index), eligible)
+        explanation.attempts.append(tried)
+        if isinstance(division := tried.outcome, Division):
+            clusters = [TargetCluster(name=name, replicas=share) for name, share in sorted(division.shares.items())]
+            verdicts = Verdicts(explanation.verdicts)
+            return Placed(tuple(clusters), names[index], verdicts, division.sentence, division.depends_on_uid)
+    return explanation.failure()
+
+
+def _task(request: Request) -> Task:
+    spec = request.spec
+    placement, workload = spec.placement or Placement(), is_workload(spec)
+    return Task(
+        request=request,
+        placement=placement,
+        strategy=strategy_of(placement),
+        replicas=max(spec.replicas, 0) if workload else 0,
+        workload=workload,
+        held={target.name: max(target.replicas, 0) for target in spec.clusters},
+        demand=demand_of(spec.replica_requirements),
+    )
