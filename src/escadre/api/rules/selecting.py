@@ -28,7 +28,7 @@ OWN_NAMESPACE = Rule(
     ResourceSelector,
     "namespace",
     "a namespaced policy reaches only its own namespace; remove the field, or use a cluster-scoped policy",
-    "!has(self.namespace) || self.namespace in ['', object.metadata.namespace]",
+    "!has(self.namespace) || self.namespace == '' || self.namespace == object.metadata.namespace",
     lambda selector, policy: selector.namespace in ("", policy.metadata.namespace),
     as_policy=True,
 )
