@@ -35,6 +35,7 @@ APPLIED_OVERRIDES = "policy.karmada.io/applied-overrides"
 APPLIED_CLUSTER_OVERRIDES = "policy.karmada.io/applied-cluster-overrides"
 LEGACY_INSTRUCTION = "propagation.karmada.io/instruction"
 NAMESPACE_SYNC = "escadre.io/namespace-sync"
+RENDERED_FROM = "escadre.io/rendered-from"
 
 # On member objects.
 MANAGED = "karmada.io/managed"

@@ -19,8 +19,33 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+class GroupKind(NamedTuple):
+    group: str
+    kind: str
+
+
+class Identity(NamedTuple):
+    """An object among all those of a cluster, whatever version it is read in."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.group, self.kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
 class Ref(NamedTuple):
-    """An object among all those of a cluster."""
+    """One version of an object."""
 
     api_version: str
     kind: str
@@ -34,6 +59,10 @@ class Ref(NamedTuple):
     @property
     def group(self) -> str:
         return group_of(self.api_version)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.group, self.kind, self.namespace, self.name)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"

@@ -1,0 +1,40 @@
+"""Running until told to stop, with logs fit for a person or a collector."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Coroutine
+from typing import Any
+
+import structlog
+
+from escadre.cli.options import run
+
+
+def serve(work: Coroutine[Any, Any, None]) -> None:
+    """Exits 0 on SIGTERM and Ctrl-C. Logs go to stderr: as text on a terminal, else as JSON lines."""
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            # Plain tracebacks: the richer ones print local variables, which may hold a Secret.
+            structlog.processors.format_exc_info,
+            structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    # The caches are many small objects without cycles, which the default thresholds would scan over and over.
+    gc.set_threshold(20_000, 20, 50)
+    run(_until_signalled(work))
+
+
+async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task

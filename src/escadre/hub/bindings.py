@@ -1,0 +1,171 @@
+"""From a stored binding to its Works. Bindings are public API, so this trusts nothing that is only in memory."""
+
+import asyncio
+from collections.abc import Iterable
+
+from escadre.api import marks
+from escadre.api.binding import Binding
+from escadre.api.names import cluster_of
+from escadre.api.override import OverridePolicy
+from escadre.api.work import Work
+from escadre.dialects.objects import Identity, Key, Object, ref_of
+from escadre.hub.dependencies import HeadStart, is_needed_by_others
+from escadre.hub.dispatch import Dispatcher
+from escadre.hub.fleet import Fleet
+from escadre.hub.scheduler import Scheduler
+from escadre.hub.settling import Settler
+from escadre.hub.state import Hub, kind_of
+from escadre.hub.stores import present
+from escadre.hub.works import work_keys
+from escadre.kube.controller import Controller, Retry
+from escadre.planning.bindings import (
+    expected_clusters,
+    finalizer,
+    own_template,
+    template_of,
+    with_finalizer,
+)
+from escadre.planning.claims import fingerprint, recorded_fingerprint
+from escadre.planning.dependencies import attached_parents
+from escadre.planning.rendering import autoscaler_target, binding_of
+from escadre.planning.status import Delivery
+
+
+class Bindings:
+    def __init__(self, hub: Hub, fleet: Fleet, scheduler: Scheduler, settler: Settler) -> None:
+        self._hub = hub
+        self._settler = settler
+        self.controller = Controller("bindings", self._reconcile, workers=16)
+        self._head_start = HeadStart(hub, self._wake_after)
+        self._dispatcher = Dispatcher(hub, self._head_start)
+        hub.works.add_index("autoscales", _autoscaled)
+        hub.bindings.subscribe(self._binding_changed)
+        hub.works.subscribe(self._work_changed)
+        hub.templates.subscribe(self._template_changed)
+        hub.templates.subscribe_kinds(lambda kind: self._wake_all(hub.bindings.lookup("kind", kind)))
+        hub.overrides.subscribe(self._override_changed)
+        hub.interpreters.subscribe(self._rules_changed)
+        scheduler.subscribe(self._wake_after)
+        fleet.subscribe(lambda reshaped: self._wake_all(hub.bindings.all() if reshaped else ()))
+
+    def _wake(self, binding: Binding, *, bulk: bool = False) -> None:
+        self.controller.add(binding.key, priority=self._hub.urgency(binding, bulk=bulk))
+
+    def _wake_all(self, bindings: Iterable[Binding]) -> None:
+        for binding in bindings:
+            self._wake(binding, bulk=True)
+
+    def _wake_after(self, key: Key, seconds: float) -> None:
+        if seconds:
+            self.controller.add_after(key, seconds)
+        elif binding := self._hub.bindings.get(key):
+            self._wake(binding)
+
+    def _wake_template(self, template: Identity) -> None:
+        for binding in self._hub.bindings.lookup("template", template):
+            self._wake(binding)
+
+    def _binding_changed(self, old: Binding | None, new: Binding | None) -> None:
+        if old is None or new is None or _own_part(old) != _own_part(new):
+            self._wake(present(new, old)[0])
+        staying = attached_parents(new) if new and not new.deleting else []
+        for parent in attached_parents(old) if old else ():
+            if parent not in staying:
+                self._wake_after(parent, 0)
+
+    def _work_changed(self, old: Work | None, new: Work | None) -> None:
+        if old is not None and new is not None and _own_part(old) == _own_part(new):
+            return
+        for work in present(old, new):
+            if key := binding_of(work):
+                self._wake_after(key, 0)
+            for _, target in _autoscaled(work):
+                self._wake_template(target)
+
+    def _template_changed(self, old: Object | None, new: Object | None) -> None:
+        # The claims reconciler passes on any change of content, through the binding.
+        if old is None or new is None or fingerprint(old) == fingerprint(new) or not self._followed(new):
+            self._wake_template(ref_of(present(new, old)[0]).identity)
+
+    def _followed(self, template: Object) -> bool:
+        bindings = self._hub.bindings.lookup("template", ref_of(template).identity)
+        return all(recorded_fingerprint(each) not in (None, fingerprint(template)) for each in bindings)
+
+    def _override_changed(self, old: OverridePolicy | None, new: OverridePolicy | None) -> None:
+        hub = self._hub
+        for policy in () if hub.starting else present(old, new):
+            namespace = policy.metadata.namespace
+            if not policy.spec.resource_selectors:
+                self._wake_all(each for each in hub.bindings.all() if namespace in ("", each.metadata.namespace))
+            for selector in policy.spec.resource_selectors:
+                for template in hub.templates.select(kind_of(selector), namespace, selector.name):
+                    self._wake_template(ref_of(template).identity)
+
+    def _rules_changed(self, _: str, kind: str) -> None:
+        self._wake_all(each for each in self._hub.bindings.all() if kind in ("", each.spec.resource.kind))
+
+    async def _reconcile(self, key: Key) -> None:
+        hub = self._hub
+        binding = hub.bindings.get(key)
+        if binding is None or binding.deleting:
+            hub.deliveries.forget(key)
+            self._head_start.forget(key)
+            if binding is not None:
+                await self._finalize(binding)
+            return
+        identity = own_template(binding)
+        if identity is not None and hub.templates.pending(identity.group_kind):
+            return
+        template = hub.template_for(binding)
+        binding, decision, dependency_error = await self._settler.settle(binding, binding, template)
+        if binding.spec != decision.binding.spec:
+            return  # admission changed it, and that change has queued the key again
+        result = await self._dispatcher.dispatch(binding, template)
+        delivery = Delivery(
+            uid=binding.metadata.uid,
+            generation=binding.metadata.generation,
+            scheduled=decision.scheduled,
+            failure=decision.failure,
+            problems=result.problems,
+            waits=result.waits,
+            template_version=_version_followed(binding, template),
+        )
+        hub.deliveries.record(key, delivery)
+        if cause := dependency_error or next(iter(result.problems.values()), ""):
+            raise Retry(cause)
+
+    async def _finalize(self, binding: Binding) -> None:
+        hub, key = self._hub, binding.key
+        if finalizer(binding) in binding.metadata.finalizers:
+            # A Work whose creation was never confirmed may be stored all the same.
+            for cluster in expected_clusters(binding.spec) - hub.works_of(key).keys():
+                for work_key in work_keys(template_of(binding), cluster):
+                    await hub.works.fetch(work_key)
+            await asyncio.gather(*(self._dispatcher.remove(binding, work) for work in hub.works.lookup("binding", key)))
+        remaining = binding
+        if not (hub.works_of(key) and self._deleted_in_foreground(binding)):
+            remaining = with_finalizer(remaining, finalizer(binding), present=False)
+        if not is_needed_by_others(hub, key):
+            remaining = with_finalizer(remaining, marks.DEPENDENCIES_FINALIZER, present=False)
+        await hub.bindings.save(binding, remaining)
+
+    def _deleted_in_foreground(self, binding: Binding) -> bool:
+        """`kubectl delete --cascade=foreground` returns only once the copies are gone."""
+        template = self._hub.template_for(binding)
+        return template is not None and "foregroundDeletion" in template["metadata"].get("finalizers", ())
+
+
+def _own_part(obj: Binding | Work) -> tuple[object, ...]:
+    metadata = obj.metadata
+    return metadata.generation, metadata.labels, metadata.annotations, metadata.finalizers, obj.deleting
+
+
+def _autoscaled(work: Work) -> list[tuple[str, Identity]]:
+    manifests = work.spec.workload.manifests if binding_of(work) and not work.deleting else ()
+    return [(cluster_of(work.metadata.namespace), target) for target in map(autoscaler_target, manifests) if target]
+
+
+def _version_followed(binding: Binding, template: Object | None) -> tuple[str, int] | None:
+    if template is None or recorded_fingerprint(binding) not in (None, current := fingerprint(template)):
+        return None
+    return current.content, template["metadata"].get("generation", 0)

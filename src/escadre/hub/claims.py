@@ -1,0 +1,229 @@
+"""From a template to its binding: claim it for the right policy, and keep the binding in step with both."""
+
+from typing import NamedTuple
+
+from escadre.api import marks
+from escadre.api.binding import Binding
+from escadre.api.names import binding_names
+from escadre.api.override import OverridePolicy
+from escadre.api.policy import PropagationPolicy
+from escadre.dialects.objects import Identity, Key, Object, annotations_of, key_of, labels_of, merge_patch, ref_of
+from escadre.errors import EscadreError
+from escadre.hub.attachments import Attachments
+from escadre.hub.policies import may_claim
+from escadre.hub.settling import Settler
+from escadre.hub.state import Hub, kind_of
+from escadre.hub.stores import present
+from escadre.kube.controller import Controller, Retry
+from escadre.kube.errors import Forbidden, Invalid, TooLarge
+from escadre.kube.events import subject_of
+from escadre.planning.bindings import new_binding, own_template, with_claim, with_policy, with_template
+from escadre.planning.claims import claimed, deferred, fingerprint, holder
+from escadre.planning.dependencies import attached_parents, with_parents
+from escadre.planning.matching import choose_policy
+
+
+class _Claim(NamedTuple):
+    template: Object
+    policy: PropagationPolicy | None = None
+    in_force: bool = False  # False while the policy is deferred, or waits for something
+
+
+class Claims:
+    def __init__(self, hub: Hub, settler: Settler) -> None:
+        self._hub = hub
+        self._settler = settler
+        self._arrivals: dict[Key, str] = {}  # the version at which each policy's current spec was first seen
+        self.controller = Controller("claims", self._reconcile, workers=16)
+        self._attachments = Attachments(hub, self._wake)
+        hub.policies.add_index("waits for", _awaited)
+        hub.policies.subscribe(self._policy_changed)
+        hub.templates.subscribe(self._template_changed)
+        hub.bindings.subscribe(self._binding_changed)
+        hub.overrides.subscribe(self._override_changed)
+        hub.priority_classes.subscribe(self._priority_class_changed)
+        hub.templates.subscribe_kinds(lambda kind: self._wake_bindings(hub.bindings.lookup("kind", kind)))
+        hub.interpreters.subscribe(self._rules_changed)
+
+    def _wake(self, template: Identity, *, bulk: bool = False) -> None:
+        self.controller.add(template, priority=self._hub.urgency(bulk=bulk))
+
+    def _wake_bindings(self, bindings: list[Binding]) -> None:
+        for template in filter(None, map(own_template, bindings)):
+            self._wake(template, bulk=True)
+
+    def _wake_selected(self, policy: PropagationPolicy) -> None:
+        templates = self._hub.templates
+        selected = templates.claimed_by(policy.key)
+        for selector in policy.spec.resource_selectors:
+            selected += templates.select(kind_of(selector), policy.metadata.namespace, selector.name)
+        for template in selected:
+            self._wake(ref_of(template).identity)
+
+    def _policy_changed(self, old: PropagationPolicy | None, new: PropagationPolicy | None) -> None:
+        if new is None and old is not None:
+            self._arrivals.pop(old.key, None)
+        elif new is not None and (old is None or old.metadata.generation != new.metadata.generation):
+            self._arrivals[new.key] = new.metadata.resource_version
+        for policy in present(old, new):
+            self._wake_selected(policy)
+
+    def _template_changed(self, old: Object | None, new: Object | None) -> None:
+        self._wake(ref_of(present(new, old)[0]).identity)
+
+    def _binding_changed(self, old: Binding | None, new: Binding | None) -> None:
+        if old is None or new is None or old.spec != new.spec or old.metadata.annotations != new.metadata.annotations:
+            for template in filter(None, map(own_template, present(old, new))):
+                self._hub.templates.need(template.group_kind)
+                self._wake(template)
+
+    def _override_changed(self, old: OverridePolicy | None, new: OverridePolicy | None) -> None:
+        if old is None and new is not None:
+            for policy in self._hub.policies.lookup("waits for", new.key):
+                self._wake_selected(policy)
+
+    def _priority_class_changed(self, _: Object | None, new: Object | None) -> None:
+        for policy in self._hub.policies.lookup("waits for", key_of(new).name) if new else ():
+            self._wake_selected(policy)
+
+    def _rules_changed(self, _: str, kind: str) -> None:
+        for policy in self._hub.policies.all():
+            if any(kind in ("", selector.kind) for selector in policy.spec.resource_selectors):
+                self._wake_selected(policy)
+
+    async def _reconcile(self, identity: Identity) -> None:
+        hub = self._hub
+        template, binding = hub.templates.get(identity), hub.binding_for(identity)
+        if binding is not None and (binding.deleting or await self._outlived(binding, template)):
+            return
+        if template is None:
+            if binding is not None:
+                await hub.bindings.save(binding, await self._attachments.pruned(binding))
+            return
+        claim = await self._claim(template, binding)
+        await self._bind(claim, binding)
+
+    async def _outlived(self, binding: Binding, template: Object | None) -> bool:
+        """Delete a binding whose owner is gone, as the garbage collector would: not every hub has one."""
+        uid, identity = binding.spec.resource.uid, own_template(binding)
+        informer = self._hub.templates.informer(identity.group_kind) if identity else None
+        if identity is None or informer is None or (template is not None and template["metadata"]["uid"] == uid):
+            return False
+        if all(owner.uid != uid for owner in binding.metadata.owner_references):
+            return False
+        live = await informer.fetch(identity.key)
+        if live is None or live["metadata"]["uid"] != uid:
+            # The version guards against `--cascade=orphan`, which has taken the owner off a newer copy.
+            home = self._hub.bindings.home(binding.key)
+            await home.delete(binding.key, uid=binding.metadata.uid, version=binding.metadata.resource_version)
+        return True
+
+    async def _claim(self, template: Object, binding: Binding | None) -> _Claim:
+        hub, ref = self._hub, ref_of(template)
+        held_by = holder(annotations_of(template))
+        # `kubectl replace` wipes the template's marks; the binding still knows who holds it.
+        current = held_by or (holder(binding.metadata.annotations) if binding else None)
+        if template["metadata"].get("deletionTimestamp"):
+            return _Claim(template, hub.policies.get(current) if current else None)
+        barred = labels_of(template).get(marks.CLAIMED_BY) or hub.scope.refusal(ref)
+        choice = choose_policy(template, () if barred else hub.policies_for(ref.identity), current)
+        policy = choice.winner
+        if policy is None:
+            return _Claim(await self._mark(template, None))
+        if not may_claim(policy):
+            return _Claim(template, policy)
+        if missing := [str(key) for key in _overrides_needed(policy) if hub.overrides.get(key) is None]:
+            message = f"policy {policy.key} waits for its dependentOverrides: {', '.join(missing)}"
+            hub.recorder.warn(subject_of(template), "ApplyPolicyFailed", message)
+            return _Claim(template, policy) if choice.how != "best" else _Claim(await self._mark(template, None))
+        just_released = current is not None and choice.how == "best"
+        waits = not just_released and deferred(
+            policy, template, binding, template_is_newer=choice.how == "best" and self._is_newer(template, policy)
+        )
+        bound = binding is not None and holder(binding.metadata.annotations) == policy.key
+        template = await self._mark(template, policy, defer=waits and not bound)
+        if choice.how == "preempts":
+            hub.recorder.note(subject_of(template), "PreemptPolicySucceed", f"{policy.key} took over from {current}")
+        elif held_by != policy.key:
+            hub.recorder.routine(subject_of(template), "ApplyPolicySucceed", f"claimed by {policy.key}")
+        return _Claim(template, policy, in_force=not waits)
+
+    def _is_newer(self, template: Object, policy: PropagationPolicy) -> bool:
+        # Creation times are whole seconds, too coarse for one `kubectl apply`; a hub's versions come from one etcd.
+        ours, theirs = template["metadata"]["resourceVersion"], self._arrivals.get(policy.key, "")
+        return not (ours.isdigit() and theirs.isdigit()) or int(ours) > int(theirs)
+
+    async def _mark(self, template: Object, policy: PropagationPolicy | None, *, defer: bool = False) -> Object:
+        before = {"labels": dict(labels_of(template)), "annotations": dict(annotations_of(template))}
+        after = claimed(before["labels"], before["annotations"], policy)
+        if defer:
+            after.annotations[marks.DEFERRED] = fingerprint(template).edits
+        identity = ref_of(template).identity
+        patch, informer = merge_patch(before, after._asdict()), self._hub.templates.informer(identity.group_kind)
+        if not patch or informer is None:
+            return template
+        try:
+            return await informer.patch(
+                identity.key, {"metadata": patch}, version=template["metadata"]["resourceVersion"]
+            )
+        except (Forbidden, Invalid, TooLarge) as refusal:
+            # The binding carries the claim as well, so an object that cannot be marked still propagates.
+            message = f"the hub refused the policy's marks on this object: {refusal}"
+            self._hub.recorder.warn(subject_of(template), "ApplyPolicyFailed", message)
+            return template
+
+    async def _bind(self, claim: _Claim, stored: Binding | None) -> None:
+        template = claim.template
+        parents = await self._attachments.parents_of(template, stored)
+        blank = stored or (new_binding(template, self._free_name(template)) if claim.in_force or parents.sure else None)
+        if blank is None:
+            parents.raise_doubts()
+            return
+        draft, failure = blank, None
+        if claim.policy is None:
+            draft = with_claim(draft, None) if holder(draft.metadata.annotations) else draft
+        elif claim.in_force:
+            try:
+                draft = await self._follow(draft, template, claim.policy)
+            except Retry as error:
+                failure = error
+        draft = with_parents(draft, parents.sure, parents.doubtful)
+        if attached_parents(draft) or marks.BINDING_MANAGED_BY in draft.metadata.labels:
+            draft = with_template(draft, template)
+        if draft != blank:
+            draft = (await self._settler.settle(stored, draft, template)).binding
+            self._attachments.report(draft, parents)
+        if failure:
+            raise failure
+        parents.raise_doubts()
+
+    async def _follow(self, binding: Binding, template: Object, policy: PropagationPolicy) -> Binding:
+        hub, priority = self._hub, None
+        try:
+            replicas = await hub.interpreters.replicas(template)
+        except EscadreError as error:
+            hub.recorder.warn(subject_of(template), "GetReplicasFailed", str(error))
+            raise Retry(str(error)) from error
+        if wanted := policy.spec.schedule_priority:
+            priority_class = hub.priority_classes.get(Key("", wanted.priority_class_name))
+            if priority_class is None:
+                message = f"policy {policy.key} waits for the PriorityClass {wanted.priority_class_name}"
+                hub.recorder.warn(subject_of(template), "ApplyPolicyFailed", message)
+                raise Retry(message)
+            priority = priority_class.get("value", 0)
+        hub.recorder.routine(subject_of(template), "GetReplicasSucceed", f"the template has {replicas.count} replicas")
+        return with_policy(binding, template, policy, replicas, priority)
+
+    def _free_name(self, template: Object) -> str:
+        ref = ref_of(template)
+        names = binding_names(ref)
+        return next((name for name in names if self._hub.bindings.get(Key(ref.namespace, name)) is None), names[-1])
+
+
+def _overrides_needed(policy: PropagationPolicy) -> list[Key]:
+    return [Key(policy.metadata.namespace, name) for name in policy.spec.dependent_overrides]
+
+
+def _awaited(policy: PropagationPolicy) -> list[Key | str]:
+    priority = policy.spec.schedule_priority
+    return [*_overrides_needed(policy), *([priority.priority_class_name] if priority else [])]

@@ -1,0 +1,93 @@
+"""A Cluster's life on the hub: its defaults and taints, the namespace for its Works, and its removal."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from escadre.api import marks
+from escadre.api.binding import Binding
+from escadre.api.cluster import DEFAULT_RESOURCE_MODELS, Cluster, effective_cluster_spec
+from escadre.api.meta import now
+from escadre.api.names import cluster_of, execution_namespace
+from escadre.api.work import Work
+from escadre.dialects.objects import Key, Object, dig, key_of
+from escadre.hub.state import Hub, subject
+from escadre.hub.stores import present, save
+from escadre.hub.works import delete_work
+from escadre.kube.builtin import NAMESPACES
+from escadre.kube.controller import Controller
+from escadre.planning.readiness import with_automatic_taints
+
+# A namespace controller starts on a namespace after 5 s. One that is still untouched after this has none.
+_NAMESPACE_CONTROLLER_WAIT = timedelta(seconds=15)
+
+
+class Clusters:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self.controller = Controller("clusters", self._reconcile, workers=4)
+        hub.works.add_index("cluster", lambda work: [cluster_of(work.metadata.namespace)])
+        hub.bindings.add_index("cluster", lambda binding: [cluster.name for cluster in binding.spec.clusters])
+        hub.clusters.subscribe(lambda old, new: self.controller.add(present(new, old)[0].metadata.name))
+        hub.namespaces.subscribe(lambda old, new: self.controller.add(cluster_of(key_of(present(new, old)[0]).name)))
+        hub.works.subscribe(self._work_changed)
+        hub.bindings.subscribe(self._binding_changed)
+
+    def _work_changed(self, old: Work | None, new: Work | None) -> None:
+        if old is None or new is None:
+            self._wake_if_leaving(cluster_of(present(new, old)[0].metadata.namespace))
+
+    def _binding_changed(self, old: Binding | None, _: Binding | None) -> None:
+        for cluster in old.spec.clusters if old else ():
+            self._wake_if_leaving(cluster.name)
+
+    def _wake_if_leaving(self, name: str) -> None:
+        if (cluster := self._hub.cluster(name)) and cluster.deleting:
+            self.controller.add_after(name, 0.1)
+
+    async def _reconcile(self, name: str) -> None:
+        hub, cluster = self._hub, self._hub.cluster(name)
+        if cluster is None:
+            return
+        if cluster.deleting:
+            await self._finalize(cluster)
+            return
+        if hub.namespaces.get(Key("", execution_namespace(name))) is None:
+            metadata = {"name": execution_namespace(name), "labels": {marks.SYSTEM: "true"}}
+            await hub.namespaces.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+            hub.recorder.routine(subject(cluster), "CreateExecutionSpaceSucceed", f"created {metadata['name']}")
+        await save(hub.clusters, cluster, _settled(cluster))
+
+    async def _finalize(self, cluster: Cluster) -> None:
+        hub, name = self._hub, cluster.metadata.name
+        if works := hub.works.lookup("cluster", name):
+            await asyncio.gather(*(delete_work(hub, work) for work in works))
+            return
+        if namespace := hub.namespaces.get(Key("", execution_namespace(name))):
+            await self._remove_namespace(name, namespace)
+        elif all(binding.deleting for binding in hub.bindings.lookup("cluster", name)):
+            finalizers = tuple(each for each in cluster.metadata.finalizers if each != marks.CLUSTER_FINALIZER)
+            await save(
+                hub.clusters, cluster, replace(cluster, metadata=replace(cluster.metadata, finalizers=finalizers))
+            )
+            hub.recorder.routine(subject(cluster), "RemoveExecutionSpaceSucceed", "its Works are gone")
+
+    async def _remove_namespace(self, cluster: str, namespace: Object) -> None:
+        since = namespace["metadata"].get("deletionTimestamp")
+        if since is None:
+            await self._hub.namespaces.delete(key_of(namespace), uid=namespace["metadata"]["uid"])
+        elif dig(namespace, "status", "conditions"):
+            return
+        elif now() - datetime.fromisoformat(since) >= _NAMESPACE_CONTROLLER_WAIT:
+            await self._hub.client.update(NAMESPACES, {**namespace, "spec": {"finalizers": []}}, subresource="finalize")
+        self.controller.add_after(cluster, 2)
+
+
+def _settled(cluster: Cluster) -> Cluster:
+    metadata, spec = cluster.metadata, cluster.spec
+    if marks.CLUSTER_FINALIZER not in metadata.finalizers:
+        # Only a new Cluster gets the default models, so that an operator can remove them.
+        metadata = replace(metadata, finalizers=(*metadata.finalizers, marks.CLUSTER_FINALIZER))
+        spec = replace(spec, resource_models=spec.resource_models or DEFAULT_RESOURCE_MODELS)
+    return with_automatic_taints(replace(cluster, metadata=metadata, spec=effective_cluster_spec(spec)), now())

@@ -1,0 +1,35 @@
+"""Starts the hub's reconcilers, once every cache that they read is complete."""
+
+import asyncio
+
+from escadre.hub.bindings import Bindings
+from escadre.hub.claims import Claims
+from escadre.hub.clusters import Clusters
+from escadre.hub.fleet import Fleet
+from escadre.hub.namespaces import Namespaces
+from escadre.hub.policies import Policies
+from escadre.hub.scheduler import Scheduler
+from escadre.hub.settling import Settler
+from escadre.hub.state import Hub
+from escadre.hub.status import Status
+
+
+async def start_reconcilers(hub: Hub, tasks: asyncio.TaskGroup) -> None:
+    await hub.wait_synced()
+    fleet = Fleet(hub)
+    scheduler = Scheduler(hub, fleet)
+    settler = Settler(hub, scheduler)
+    reconcilers = (
+        hub.templates,
+        Policies(hub),
+        Claims(hub, settler),
+        Bindings(hub, fleet, scheduler, settler),
+        Status(hub),
+        Namespaces(hub, fleet),
+        Clusters(hub),
+    )
+    hub.starting = False
+    hub.definitions.subscribe(hub.templates.definition_changed)
+    tasks.create_task(scheduler.run())
+    for reconciler in reconcilers:
+        tasks.create_task(reconciler.controller.run())

@@ -1,0 +1,155 @@
+"""One pass over a binding's Works: write those that differ, and remove those that are no longer wanted."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from escadre.api import marks
+from escadre.api.binding import Binding
+from escadre.api.cluster import Cluster
+from escadre.api.work import Work
+from escadre.dialects.objects import Object, ref_of
+from escadre.errors import EscadreError
+from escadre.hub.dependencies import HeadStart
+from escadre.hub.state import Hub
+from escadre.hub.works import delete_work, updated, work_id, work_keys, write_work
+from escadre.kube.errors import AlreadyExists, Conflict, KubeError
+from escadre.kube.events import subject_of
+from escadre.planning.bindings import expected_clusters, own_template, purges_first, target_clusters, template_of
+from escadre.planning.claims import fingerprint, recorded_fingerprint
+from escadre.planning.overrides import OverrideFailure
+from escadre.planning.rendering import WORK_MARKS, Source, binding_of, render_share, rendered_from, work_for, work_spec
+
+
+@dataclass
+class Pass:
+    """By cluster, why its Work is not as it should be."""
+
+    problems: dict[str, str] = field(default_factory=dict)
+    waits: dict[str, str] = field(default_factory=dict)
+
+
+class Dispatcher:
+    def __init__(self, hub: Hub, head_start: HeadStart) -> None:
+        self._hub = hub
+        self._head_start = head_start
+
+    async def dispatch(self, binding: Binding, template: Object | None) -> Pass:
+        hub, result = self._hub, Pass()
+        works = hub.works_of(binding.key)
+        purged = {task.from_cluster for task in binding.spec.graceful_eviction_tasks if purges_first(task)}
+        targets = sorted(target_clusters(binding.spec))
+        if lingering := sorted(purged.intersection(works).difference(targets)):
+            result.waits = dict.fromkeys(targets, f"waiting for the copy on {', '.join(lingering)} to be removed first")
+        else:
+            await self._write(binding, template, targets, works, result)
+        unwanted = works.keys() - expected_clusters(binding.spec)
+        if targets and not any(name in targets for name in hub.works_of(binding.key)):
+            # No replacement could be made, or not yet, so the old copies are the only ones.
+            unwanted &= purged
+        await asyncio.gather(*(self.remove(binding, works[name]) for name in unwanted))
+        return result
+
+    async def remove(self, binding: Binding, work: Work) -> None:
+        hub, template = self._hub, self._hub.template_for(binding)
+        if template and _is_namespace(template) and hub.scope.syncs(template) and not work.deleting:
+            # Every cluster gets this Namespace anyway: the Work goes back to that, and nothing is deleted.
+            metadata = work.metadata
+            labels = {key: value for key, value in metadata.labels.items() if key not in WORK_MARKS}
+            annotations = {key: value for key, value in metadata.annotations.items() if key not in WORK_MARKS}
+            metadata = replace(metadata, labels=labels | {marks.NAMESPACE_SYNC: "true"}, annotations=annotations)
+            await write_work(hub, work, replace(work, metadata=metadata))
+            return
+        policy = hub.policy_of(binding)
+        just_asked = policy is not None and policy.spec.preserve_resources_on_deletion
+        await delete_work(hub, work, preserve=bool(binding.spec.preserve_resources_on_deletion or just_asked))
+
+    async def _write(
+        self, binding: Binding, template: Object | None, targets: list[str], works: dict[str, Work], result: Pass
+    ) -> None:
+        hub = self._hub
+        source = Source(template, hub.overrides_for(ref_of(template).identity)) if template else None
+        held_back = template is None or recorded_fingerprint(binding) not in (None, fingerprint(template))
+        changes: dict[str, tuple[Work | None, Work]] = {}
+        for name in targets:
+            cluster, stored = hub.cluster(name), works.get(name) or self._synced_namespace(template, name)
+            if cluster is None or cluster.deleting:
+                result.problems[name] = f"the cluster {name} is {'leaving' if cluster else 'not in'} the fleet"
+            elif stored is not None and stored.deleting:
+                result.waits[name] = "waiting for the previous copy to be removed"
+            else:
+                try:
+                    wanted = await self._wanted(binding, source, cluster, stored, held_back=held_back)
+                except EscadreError as error:
+                    result.problems[name] = str(error)
+                    continue
+                if wanted != stored:
+                    changes[name] = stored, wanted
+        # Holding a Work back is never itself held back.
+        sending = [name for name, (_, wanted) in changes.items() if not wanted.spec.suspend_dispatching]
+        result.waits |= self._head_start.waits(binding, sending)
+        writes = (
+            self._store(binding, name, *pair, result) for name, pair in changes.items() if name not in result.waits
+        )
+        for failure in await asyncio.gather(*writes, return_exceptions=True):
+            if failure is not None:
+                raise failure
+
+    async def _wanted(
+        self, binding: Binding, source: Source | None, cluster: Cluster, stored: Work | None, *, held_back: bool
+    ) -> Work:
+        hub, name, ref = self._hub, cluster.metadata.name, template_of(binding)
+        if (
+            held_back
+            and stored
+            and stored.metadata.annotations.get(marks.RENDERED_FROM) == rendered_from(binding, name)
+        ):
+            # The template is gone, or has edits that no policy has let through: the manifest stays as it is.
+            return replace(stored, spec=work_spec(stored.spec.workload, binding, name))
+        if source is None:
+            raise EscadreError(self._why_no_template(binding))
+        autoscaled = bool(hub.works.lookup("autoscales", (name, ref.identity)))
+        rendered = await render_share(source, binding.spec, cluster, hub.interpreters, autoscaled=autoscaled)
+        if isinstance(rendered, OverrideFailure):
+            message = f"override policy {rendered.policy} fails for {name}: {rendered.message}"
+            hub.recorder.warn(subject_of(source.template), "ApplyOverridePolicyFailed", message)
+            raise EscadreError(message)
+        for warning in rendered.warnings:
+            hub.recorder.warn(subject_of(source.template), "OverrideHadNoEffect", warning)
+        keys = [stored.key] if stored else work_keys(ref, name)
+        key = next((key for key in keys if hub.works.get(key) is None), keys[-1])
+        wanted = updated(stored, work_for(rendered, source.template, binding, name, key, work_id(stored)))
+        if rendered.annotations and wanted != stored:
+            hub.recorder.routine(subject_of(source.template), "ApplyOverridePolicySucceed", f"overridden for {name}")
+        return wanted
+
+    async def _store(self, binding: Binding, cluster: str, stored: Work | None, wanted: Work, result: Pass) -> None:
+        try:
+            await write_work(self._hub, stored, wanted)
+        except (AlreadyExists, Conflict):
+            raise
+        except KubeError as error:
+            result.problems[cluster] = f"the Work for {cluster} could not be stored: {error}"
+        else:
+            self._hub.routine(binding, "SyncWorkSucceed", f"the Work for {cluster} is up to date")
+
+    def _synced_namespace(self, template: Object | None, cluster: str) -> Work | None:
+        """A Namespace that a policy selects takes over the Work that syncing made, so the two never compete."""
+        if template is None or not _is_namespace(template):
+            return None
+        works = filter(None, map(self._hub.works.get, work_keys(ref_of(template), cluster)))
+        return next(
+            (work for work in works if marks.NAMESPACE_SYNC in work.metadata.labels and not binding_of(work)), None
+        )
+
+    def _why_no_template(self, binding: Binding) -> str:
+        ref = template_of(binding)
+        if own_template(binding) is None:
+            return f"spec.resource names {ref}, and a binding reaches only objects of its own namespace"
+        fault = self._hub.scope.refusal(ref) or self._hub.templates.fault(ref.identity.group_kind)
+        return fault or f"the template {ref} is not on the hub"
+
+
+def _is_namespace(template: Object) -> bool:
+    return ref_of(template)[:2] == ("v1", "Namespace") and not template["metadata"].get("deletionTimestamp")

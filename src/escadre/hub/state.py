@@ -1,0 +1,179 @@
+"""All that the hub's reconcilers read, with the indexes that they share."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterator
+
+from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Binding
+from escadre.api.cluster import CLUSTERS, Cluster
+from escadre.api.meta import Stored
+from escadre.api.names import binding_names, cluster_of
+from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES, OverridePolicy
+from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES, PROPAGATION_POLICIES, PropagationPolicy, ResourceSelector
+from escadre.api.work import WORKS, Work
+from escadre.dialects.objects import GroupKind, Identity, Key, Object, group_of
+from escadre.hub.stores import Pair
+from escadre.hub.templates import Templates
+from escadre.kinds.interpreters import Interpreters
+from escadre.kube.builtin import CRDS, NAMESPACES, PRIORITY_CLASSES
+from escadre.kube.caches import Caches
+from escadre.kube.events import Recorder, Subject
+from escadre.planning.bindings import own_template, template_of
+from escadre.planning.claims import holder
+from escadre.planning.dependencies import readable_dependencies
+from escadre.planning.rendering import binding_of
+from escadre.planning.scope import Scope
+from escadre.planning.status import Delivery
+
+# Below any PriorityClass: going over settled objects must not delay a user's edit.
+BULK = -(2**33)
+
+_ANY_KIND = GroupKind("", "")
+
+
+class Hub:
+    def __init__(
+        self, caches: Caches, tasks: asyncio.TaskGroup, interpreters: Interpreters, recorder: Recorder, scope: Scope
+    ) -> None:
+        self.caches = caches
+        self.client = caches.client
+        self.interpreters = interpreters
+        self.recorder = recorder
+        self.scope = scope
+        self.clusters = caches.of(CLUSTERS, Cluster)
+        self.works = caches.of(WORKS, Work)
+        self.bindings = Pair(caches.of(RESOURCE_BINDINGS, Binding), caches.of(CLUSTER_RESOURCE_BINDINGS, Binding))
+        self.policies = Pair(
+            caches.of(PROPAGATION_POLICIES, PropagationPolicy),
+            caches.of(CLUSTER_PROPAGATION_POLICIES, PropagationPolicy),
+        )
+        self.overrides = Pair(
+            caches.of(OVERRIDE_POLICIES, OverridePolicy), caches.of(CLUSTER_OVERRIDE_POLICIES, OverridePolicy)
+        )
+        self.namespaces = caches.raw(NAMESPACES)
+        self.priority_classes = caches.raw(PRIORITY_CLASSES)
+        self.definitions = caches.raw(CRDS)
+        self.templates = Templates(self.client, tasks, scope, self._names_kind)
+        self.deliveries = Deliveries()
+        self.starting = True
+
+        self.policies.add_index("selects", _selected)
+        self.policies.add_index("kind", lambda policy: {kind_of(each) for each in policy.spec.resource_selectors})
+        self.overrides.add_index("selects", _selected)
+        self.bindings.add_index("template", lambda binding: filter(None, [own_template(binding)]))
+        self.bindings.add_index("kind", _kinds_named)
+        self.bindings.add_index("policy", lambda binding: filter(None, [holder(binding.metadata.annotations)]))
+        self.works.add_index("binding", lambda work: filter(None, [binding_of(work)]))
+
+    async def wait_synced(self) -> None:
+        pairs = (*self.bindings.informers, *self.policies.informers, *self.overrides.informers)
+        for informer in (*pairs, self.clusters, self.works, self.namespaces, self.priority_classes, self.definitions):
+            await informer.wait_synced()
+
+    def urgency(self, binding: Binding | None = None, *, bulk: bool = False) -> int:
+        """A key's place in a queue. A cache that is being replayed shows nothing new."""
+        priority = binding.spec.schedule_priority.priority if binding and binding.spec.schedule_priority else 0
+        return priority + (BULK if bulk or self.starting or self.templates.replaying else 0)
+
+    def cluster(self, name: str) -> Cluster | None:
+        return self.clusters.get(Key("", name))
+
+    def policies_for(self, template: Identity) -> list[PropagationPolicy]:
+        """The policies that might match; the decision itself looks closer."""
+        return self.policies.lookup("selects", *_addresses(template))
+
+    def overrides_for(self, template: Identity) -> list[OverridePolicy]:
+        return self.overrides.lookup("selects", *_addresses(template))
+
+    def policy_of(self, binding: Binding) -> PropagationPolicy | None:
+        key = holder(binding.metadata.annotations)
+        return self.policies.get(key) if key else None
+
+    def binding_for(self, template: Identity) -> Binding | None:
+        found = self.bindings.lookup("template", template)
+        if len(found) > 1:
+            usual = binding_names(template_of(found[0]))
+            found.sort(key=lambda binding: (binding.metadata.name not in usual, binding.metadata.name))
+        return found[0] if found else None
+
+    def template_for(self, binding: Binding) -> Object | None:
+        """The binding's template, unless it is gone, unreadable, out of bounds or a later object of that name."""
+        identity = own_template(binding)
+        template = self.templates.get(identity) if identity else None
+        if template is None or binding.spec.resource.uid not in ("", template["metadata"]["uid"]):
+            return None
+        return None if self.scope.refusal(template_of(binding)) else template
+
+    def works_of(self, binding: Key) -> dict[str, Work]:
+        """The binding's Works by cluster, terminating ones included."""
+        works = sorted(self.works.lookup("binding", binding), key=lambda work: (not work.deleting, work.key))
+        return {cluster: work for work in works if (cluster := cluster_of(work.metadata.namespace))}
+
+    def warn(self, binding: Binding, reason: str, message: str) -> None:
+        """Tell both the binding and its template, where users look first."""
+        for about in subjects(binding):
+            self.recorder.warn(about, reason, message)
+
+    def routine(self, binding: Binding, reason: str, message: str) -> None:
+        for about in subjects(binding):
+            self.recorder.routine(about, reason, message)
+
+    def _names_kind(self, kind: GroupKind) -> bool:
+        return bool(self.policies.lookup("kind", kind) or self.bindings.lookup("kind", kind))
+
+
+class Deliveries:
+    """The hand-over from writing a binding's Works to judging its status. Every restart works it out anew."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Key, Delivery] = {}
+        self._handlers: list[Callable[[Key], None]] = []
+
+    def of(self, binding: Binding) -> Delivery | None:
+        """The pass over this very generation, if there has been one."""
+        delivery = self._latest.get(binding.key)
+        return delivery if delivery and delivery.describes(binding) else None
+
+    def record(self, key: Key, delivery: Delivery) -> None:
+        if self._latest.get(key) != delivery:
+            self._latest[key] = delivery
+            for handler in self._handlers:
+                handler(key)
+
+    def forget(self, key: Key) -> None:
+        self._latest.pop(key, None)
+
+    def subscribe(self, handler: Callable[[Key], None]) -> None:
+        self._handlers.append(handler)
+
+
+def subject(obj: Stored) -> Subject:
+    return Subject(obj.api_version, obj.kind, obj.metadata.namespace, obj.metadata.name, obj.metadata.uid)
+
+
+def subjects(binding: Binding) -> list[Subject]:
+    if own_template(binding) is None:
+        return [subject(binding)]
+    return [subject(binding), Subject(*template_of(binding), binding.spec.resource.uid)]
+
+
+def kind_of(selector: ResourceSelector) -> GroupKind:
+    return GroupKind(group_of(selector.api_version), selector.kind)
+
+
+def _selected(policy: PropagationPolicy | OverridePolicy) -> set[Hashable]:
+    namespace, selectors = policy.metadata.namespace, policy.spec.resource_selectors
+    return {(namespace, kind_of(each), each.name) for each in selectors} or {(namespace, _ANY_KIND, "")}
+
+
+def _addresses(template: Identity) -> Iterator[Hashable]:
+    for namespace in {template.namespace, ""}:
+        yield namespace, template.group_kind, template.name
+        yield namespace, template.group_kind, ""
+        yield namespace, _ANY_KIND, ""
+
+
+def _kinds_named(binding: Binding) -> set[GroupKind]:
+    kinds = {GroupKind(group_of(each.api_version), each.kind) for each in readable_dependencies(binding)}
+    if template := own_template(binding):
+        kinds.add(template.group_kind)
+    return kinds

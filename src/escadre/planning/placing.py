@@ -1,0 +1,141 @@
+"""Scheduling as a binding sees it: whether to decide again, and how the decision is stored."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+
+from escadre.api import marks
+from escadre.api.binding import Binding
+from escadre.api.placement import Placement
+from escadre.planning.bindings import with_annotations, with_spec
+from escadre.planning.claims import holder
+from escadre.planning.scheduling import (
+    Amounts,
+    ClusterView,
+    Peers,
+    Placed,
+    Request,
+    Unplaced,
+    needs_scheduling,
+    schedule,
+)
+
+OUR_SCHEDULER = "default-scheduler"
+
+_CLAIM_LABELS = {marks.POLICY_ID, marks.CLUSTER_POLICY_ID, marks.BINDING_MANAGED_BY}
+
+
+class LastScheduled(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Stored with `spec.clusters` in one write, as the status that repeats it comes later or, after a crash, never."""
+
+    at: datetime | None = None
+    affinity: str = ""
+    trigger: datetime | None = None
+
+
+class Placing(msgspec.Struct, frozen=True):
+    """The binding to store. `result` is None when the stored placement still stands."""
+
+    binding: Binding
+    result: Placed | Unplaced | None = None
+
+
+def scheduling_suspended(binding: Binding) -> bool:
+    return bool(binding.spec.suspension and binding.spec.suspension.scheduling)
+
+
+def why_not_ours(binding: Binding) -> str:
+    """Why the scheduler leaves this binding alone, or "" if it does not."""
+    if scheduling_suspended(binding):
+        return "the binding has spec.suspension.scheduling"
+    if binding.spec.scheduler_name not in ("", OUR_SCHEDULER):
+        return f"the binding waits for the scheduler {binding.spec.scheduler_name}"
+    if not (holder(binding.metadata.annotations) or _CLAIM_LABELS & binding.metadata.labels.keys()):
+        return "no policy claims the binding"
+    return ""
+
+
+def last_scheduled(binding: Binding) -> LastScheduled:
+    try:
+        return msgspec.json.decode(binding.metadata.annotations[marks.LAST_SCHEDULED], type=LastScheduled)
+    except (KeyError, msgspec.DecodeError):
+        return LastScheduled(binding.status.last_scheduled_time, binding.status.scheduler_observing_affinity_name)
+
+
+def applied_placement(binding: Binding) -> Placement | None:
+    try:
+        return msgspec.json.decode(binding.metadata.annotations[marks.APPLIED_PLACEMENT], type=Placement)
+    except (KeyError, msgspec.DecodeError):
+        return None
+
+
+def peer_groups(binding: Binding) -> list[tuple[str, str, str]]:
+    groups, namespace = binding.spec.workload_affinity_groups, binding.metadata.namespace
+    named = (("together", groups.affinity_group), ("apart", groups.anti_affinity_group)) if groups else ()
+    return [(namespace, sort, group) for sort, group in named if group]
+
+
+def peers_of(binding: Binding, others: Iterable[Binding]) -> Peers:
+    ours = set(peer_groups(binding))
+    together: list[frozenset[str]] = []
+    apart: set[str] = set()
+    for other in others:
+        clusters = frozenset(cluster.name for cluster in other.spec.clusters)
+        if other.key != binding.key and clusters and not other.deleting:
+            for _, sort, _ in ours.intersection(peer_groups(other)):
+                together.append(clusters) if sort == "together" else apart.update(clusters)
+    return Peers(tuple(together), frozenset(apart))
+
+
+def request_for(binding: Binding, peers: Peers, promised: Mapping[str, Amounts]) -> Request:
+    last, trigger = last_scheduled(binding), binding.spec.reschedule_triggered_at
+    # Times are whole seconds, so a request made in the second of the last run is told apart by its own stamp.
+    fresh = trigger is not None and last.at is not None and trigger != last.trigger and trigger >= last.at
+    return Request(spec=binding.spec, affinity_name=last.affinity, fresh=fresh, peers=peers, promised=promised)
+
+
+def place(
+    binding: Binding, fleet: Sequence[ClusterView], peers: Peers, promised: Mapping[str, Amounts], now: datetime
+) -> Placing:
+    """Schedule the binding if it needs it. A failure changes nothing, so it is found again after a restart."""
+    request = request_for(binding, peers, promised)
+    applied = applied_placement(binding)
+    if not needs_scheduling(binding.spec, applied, request.affinity_name, request.fresh, fleet):
+        return Placing(binding)
+    result = schedule(request, fleet)
+    if isinstance(result, Unplaced):
+        return Placing(binding, result)
+    placement = binding.spec.placement or Placement()
+    unmoved = set(result.clusters) == set(binding.spec.clusters) and result.affinity_name == request.affinity_name
+    if unmoved and applied == placement and not request.fresh:
+        return Placing(binding, result)
+    record = LastScheduled(now, result.affinity_name, binding.spec.reschedule_triggered_at)
+    stored = {marks.APPLIED_PLACEMENT: _json(placement), marks.LAST_SCHEDULED: _json(record)}
+    return Placing(with_annotations(with_spec(binding, clusters=result.clusters), stored), result)
+
+
+def is_provisional(binding: Binding, works: Collection[object]) -> bool:
+    """Whether its clusters were chosen before an admission webhook suspended the binding, and never acted on."""
+    scheduled_by_us = marks.LAST_SCHEDULED in binding.metadata.annotations
+    return scheduling_suspended(binding) and scheduled_by_us and not works and not binding.status.last_scheduled_time
+
+
+def unplaced(binding: Binding) -> Binding:
+    """The binding as it was before its first scheduling."""
+    return with_annotations(
+        with_spec(binding, clusters=()), {marks.APPLIED_PLACEMENT: None, marks.LAST_SCHEDULED: None}
+    )
+
+
+def without_clusters(binding: Binding, departing: Collection[str]) -> Binding:
+    spec = binding.spec
+    return with_spec(
+        binding,
+        clusters=tuple(cluster for cluster in spec.clusters if cluster.name not in departing),
+        graceful_eviction_tasks=tuple(t for t in spec.graceful_eviction_tasks if t.from_cluster not in departing),
+    )
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,24 @@
+"""The taints that follow a cluster's readiness."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from escadre.api import marks
+from escadre.api.cluster import Cluster
+from escadre.api.meta import Taint, find_condition
+
+
+def with_automatic_taints(cluster: Cluster, now: datetime) -> Cluster:
+    """Also stamps `NoExecute` taints that lack a time, since tolerations count from it."""
+    ready = find_condition(cluster.status.conditions, "Ready")
+    wanted = {"True": "", "Unknown": marks.UNREACHABLE_TAINT}.get(ready.status if ready else "", marks.NOT_READY_TAINT)
+    stale = {marks.NOT_READY_TAINT, marks.UNREACHABLE_TAINT} - {wanted}
+    taints = [
+        replace(taint, time_added=now) if taint.effect == "NoExecute" and taint.time_added is None else taint
+        for taint in cluster.spec.taints
+        if taint.effect != "NoSchedule" or taint.key not in stale
+    ]
+    if wanted and all((taint.key, taint.effect) != (wanted, "NoSchedule") for taint in taints):
+        taints.append(Taint(key=wanted, effect="NoSchedule", time_added=now))
+    return replace(cluster, spec=replace(cluster.spec, taints=tuple(taints)))

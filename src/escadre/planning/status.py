@@ -1,0 +1,125 @@
+"""A binding's status, judged from its Works. Nothing here credits an old report to a newer manifest."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from escadre.api.binding import AggregatedStatus, Binding, BindingStatus
+from escadre.api.meta import Condition, find_condition, with_condition
+from escadre.api.work import Work
+from escadre.planning.bindings import expected_clusters
+from escadre.planning.placing import last_scheduled
+
+
+class Failure(msgspec.Struct, frozen=True):
+    reason: str
+    message: str
+
+
+class Delivery(msgspec.Struct, frozen=True, kw_only=True):
+    """What the last pass over one generation of a binding did, beyond what the Works show."""
+
+    uid: str
+    generation: int
+    scheduled: bool | None = None  # None: scheduling is someone else's, or nobody's
+    failure: Failure | None = None
+    problems: Mapping[str, str] = {}  # by cluster: why its Work could not be brought up to date
+    waits: Mapping[str, str] = {}  # by cluster: what its Work is being held back for
+    template_version: tuple[str, int] | None = None  # content and generation; None if the Works do not follow it
+
+    def describes(self, binding: Binding) -> bool:
+        return (self.uid, self.generation) == (binding.metadata.uid, binding.metadata.generation)
+
+
+def current_condition(work: Work, kind: str) -> Condition | None:
+    condition = find_condition(work.status.conditions, kind)
+    return condition if condition and condition.observed_generation == work.metadata.generation else None
+
+
+def has_answered(work: Work) -> bool:
+    """Whether the member has said all that it will about this generation of the Work."""
+    if current_condition(work, "Applied"):
+        return True
+    dispatching = current_condition(work, "Dispatching")
+    return dispatching is not None and dispatching.status == "False"
+
+
+def entry_for(cluster: str, work: Work | None, obstacle: str = "") -> AggregatedStatus:
+    """One cluster's report. Figures from an earlier manifest stay, as its replicas still run, but prove nothing."""
+    if work is None:
+        return AggregatedStatus(cluster_name=cluster, applied_message=obstacle, health="Unknown")
+    applied = find_condition(work.status.conditions, "Applied")
+    report = next((each for each in work.status.manifest_statuses if each.identifier.ordinal == 0), None)
+    status = report.status if report and applied and applied.status == "True" else None
+    if not obstacle and applied and current_condition(work, "Applied"):
+        if applied.status == "True":
+            health = (report.health if report else None) or "Unknown"
+            return AggregatedStatus(cluster_name=cluster, applied=True, status=status, health=health)
+        obstacle = applied.message
+    elif not obstacle and work.spec.suspend_dispatching:
+        obstacle = "dispatching to this cluster is suspended"
+    elif not obstacle and applied:
+        obstacle = "the cluster has not reported on the newest manifest yet"
+    return AggregatedStatus(cluster_name=cluster, applied_message=obstacle, status=status, health="Unknown")
+
+
+def judge(binding: Binding, works: Mapping[str, Work], delivery: Delivery) -> BindingStatus:
+    """The status of this very version of the binding. `works` is by cluster, without terminating ones."""
+    obstacles = {**delivery.waits, **delivery.problems}
+    entries = tuple(entry_for(name, works.get(name), obstacles.get(name, "")) for name in sorted({*works, *obstacles}))
+    status = _with_scheduling(binding, delivery)
+    expected = expected_clusters(binding.spec)
+    lacking = sorted(expected - {entry.cluster_name for entry in entries if entry.applied})
+    surplus = sorted(works.keys() - expected)
+    if not expected:
+        complaint = "The binding has no clusters."
+    elif lacking:
+        complaint = f"Not applied on {_listing(lacking)}."
+    else:
+        complaint = f"Not yet removed from {_listing(surplus)}." if surplus else ""
+    conditions = with_condition(
+        status.conditions,
+        "FullyApplied",
+        not complaint,
+        "FullyAppliedFailed" if complaint else "FullyAppliedSuccess",
+        complaint or "Applied on every cluster.",
+        binding.metadata.generation,
+    )
+    return replace(status, conditions=conditions, aggregated_status=entries)
+
+
+def is_complete(binding: Binding) -> bool:
+    """Whether the stored status says that this generation was placed and is applied wherever it should be."""
+    scheduled = find_condition(binding.status.conditions, "Scheduled")
+    applied = find_condition(binding.status.conditions, "FullyApplied")
+    if applied is None or applied.observed_generation != binding.metadata.generation:
+        return False
+    if scheduled is not None and scheduled.status != "True":
+        return False
+    if expected_clusters(binding.spec):
+        return applied.status == "True"
+    return scheduled is not None and not binding.status.aggregated_status
+
+
+def _with_scheduling(binding: Binding, delivery: Delivery) -> BindingStatus:
+    status, generation = binding.status, binding.metadata.generation
+    if delivery.failure:
+        reason, message = delivery.failure.reason, delivery.failure.message
+        return replace(
+            status, conditions=with_condition(status.conditions, "Scheduled", False, reason, message, generation)
+        )
+    if not delivery.scheduled:
+        return status
+    last, message = last_scheduled(binding), "Binding has been scheduled successfully."
+    return replace(
+        status,
+        conditions=with_condition(status.conditions, "Scheduled", True, "Success", message, generation),
+        last_scheduled_time=last.at,
+        scheduler_observed_generation=generation,
+        scheduler_observing_affinity_name=last.affinity,
+    )
+
+
+def _listing(clusters: list[str], most: int = 10) -> str:
+    return ", ".join(clusters[:most]) + (f" and {len(clusters) - most} more" if len(clusters) > most else "")
