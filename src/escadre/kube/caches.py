@@ -46,7 +46,7 @@ class Caches:
             metadata_only=metadata_only,
         )
 
-    def _shared(self, resource: Resource, model: Hashable, parse: Callable[[Object], T], **options: Any) -> Informer[T]:
+    def _shared(self, resource: Resource, model: object, parse: Callable[[Object], T], **options: Any) -> Informer[T]:
         identity = (resource, model, *options.values())
         if identity not in self._informers:
             informer = self._informers[identity] = Informer(self.client, resource, parse, **options)

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -12,9 +12,10 @@ import msgspec
 
 from escadre.dialects.objects import Key, Object, Resource, key_of
 from escadre.kube.builtin import SECRETS
+from escadre.kube.decoding import TooDeep, decode
 from escadre.kube.discovery import Discovery
 from escadre.kube.endpoint import Endpoint
-from escadre.kube.errors import ApiError, Gone, Invalid, KubeError, NotFound, Unreachable, without_values
+from escadre.kube.errors import ApiError, Gone, Invalid, KubeError, NotFound, Unreachable, Unreadable, without_values
 from escadre.kube.gate import Gate
 from escadre.kube.transport import Transport
 
@@ -86,7 +87,7 @@ class Client:
         async for page in self.pages(resource, namespace, labels=labels, fields=fields):
             if page.first:
                 items.clear()
-            items += page.items
+            items += [_whole(resource, item) for item in page.items]
         return items
 
     async def pages(
@@ -239,7 +240,7 @@ class Client:
                 "Check the address, and that the cluster is running."
             ) from None
         if content and response.content_type == "application/json":
-            return self._decode(content, _ANY)
+            return self._decode(content, msgspec.json.decode)
         return content.decode(errors="replace")
 
     async def _call(
@@ -263,20 +264,21 @@ class Client:
             raise
         finally:
             self._gate.leave(background)
-        reply: Object = self._decode(content, _OBJECT)
-        return reply
+        return _whole(resource, self._decode(content, decode))
 
-    def _decode(self, content: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+    def _decode(self, content: bytes, decoder: Callable[[bytes], Any]) -> Any:
         try:
-            return decoder.decode(content)
+            return decoder(content)
         except msgspec.DecodeError:
             raise KubeError(
                 f"The server at {self.endpoint.server} does not answer like Kubernetes. Check the address."
             ) from None
 
 
-_ANY = msgspec.json.Decoder()
-_OBJECT = msgspec.json.Decoder(dict)
+def _whole(resource: Resource, obj: Object) -> Object:
+    if isinstance(obj, TooDeep):
+        raise Unreadable(f"Cannot read the {resource.kind} {key_of(obj)}: {obj.reason}. Correct or delete it.")
+    return obj
 
 
 def _segment(value: str, what: str) -> str:

@@ -121,7 +121,8 @@ def _tls_context(endpoint: Endpoint, identity: Identity) -> ssl.SSLContext:
             context.load_verify_locations(cadata=endpoint.ca.encode("ascii", "ignore").decode())
         except (ssl.SSLError, ValueError):
             raise KubeError(
-                f"The certificate authority for {endpoint.server} is not a PEM certificate. Get it from the cluster again."
+                f"The certificate authority for {endpoint.server} is not a PEM certificate. "
+                "Get it from the cluster again."
             ) from None
     else:
         context.load_default_certs()

@@ -110,7 +110,7 @@ class Controller(Generic[K]):
                 await self._reconcile(key)
                 self._failing.pop(key, None)
             except (Exception, asyncio.CancelledError) as error:
-                # A reconciler that awaited somebody else's cancelled task has failed; only our own cancellation ends us.
+                # A reconciler that awaited another's cancelled task has failed; only our own cancellation ends us.
                 if worker.cancelling():
                     raise asyncio.CancelledError from error
                 self.add_after(key, self._note_failure(key, error), priority=-place[0])

@@ -12,6 +12,7 @@ import structlog
 from escadre.dialects.objects import Key, Object, Resource
 from escadre.kube.builtin import NAMESPACES
 from escadre.kube.client import Client, Patch
+from escadre.kube.decoding import TooDeep, decode
 from escadre.kube.errors import ApiError, Gone, KubeError, NotFound, Unreachable, Unreadable, refusal
 from escadre.kube.selection import selection
 from escadre.kube.store import Snapshot, Store
@@ -23,14 +24,6 @@ T = TypeVar("T")
 _FIRST_DELAY = 0.8
 _MAX_DELAY = 30.0
 _CALM_SECONDS = 120.0
-
-
-class _Event(msgspec.Struct):
-    type: str
-    object: Object
-
-
-_EVENT = msgspec.json.Decoder(_Event)
 
 
 class Informer(Generic[T]):
@@ -202,19 +195,19 @@ class Informer(Generic[T]):
             self.error = None
             async for lines in batches:
                 for line in lines:
-                    self._observe(_EVENT.decode(line))
+                    self._observe(decode(line))
         if self._version == from_version and time.monotonic() - began < 1:
             raise Unreachable(f"The server at {self.client.endpoint.server} closes watches at once. Check its health.")
 
-    def _observe(self, event: _Event) -> None:
-        obj = event.object
-        if event.type == "ERROR":
+    def _observe(self, event: Object) -> None:
+        change, obj = event["type"], event["object"]
+        if change == "ERROR":
             raise refusal(self.client.endpoint.server, obj.get("code", 500), msgspec.json.encode(obj))
         self._version = obj["metadata"].get("resourceVersion", "")
-        if event.type == "BOOKMARK":
+        if change == "BOOKMARK":
             self._store.bookmark(self._version)
         else:
-            self._store.observe(obj, deleted=event.type == "DELETED")
+            self._store.observe(obj, deleted=change == "DELETED")
 
     def _fail(self, error: Exception) -> None:
         expected = isinstance(error, KubeError)
@@ -227,6 +220,8 @@ class Informer(Generic[T]):
         return self._namespace in ("", obj["metadata"].get("namespace")) and self._selects(obj)
 
     def _trim_and_parse(self, obj: Object) -> T:
+        if isinstance(obj, TooDeep) and not self._metadata_only:
+            raise ValueError(obj.reason)
         # Copies are shallow, and needed because a reply still belongs to whoever made the request.
         metadata = obj["metadata"]
         if not self._keep_managed_fields and "managedFields" in metadata:

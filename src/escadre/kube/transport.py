@@ -77,6 +77,7 @@ class Transport:
         renewed = False
         while True:
             connections, identity = await self._connect()
+            failures: tuple[type[Exception], ...] = (*connections.errors, _BrokenWrite)
             try:
                 async with asyncio.timeout(_REQUEST_SECONDS):
                     response = await (connections.watches if watch else connections.requests).request(
@@ -90,7 +91,7 @@ class Transport:
                     if watch and response.status == 200:
                         return response, b""
                     content = await response.read()
-            except (*connections.errors, _BrokenWrite) as error:
+            except failures as error:
                 broken = isinstance(error, _BROKEN) and not isinstance(error, aiohttp.ClientConnectorError)
                 if method == "GET" and broken and replays < _MAX_READ_REPLAYS:
                     replays += 1
