@@ -1,6 +1,6 @@
 """The two ways to teach Escadre a kind: Lua scripts and webhooks."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from escadre.api.fields import AGE, Column, Int32, Model, doc, keyed_by
 from escadre.api.meta import Stored
@@ -16,6 +16,19 @@ INTERPRETER_WEBHOOKS = Resource(
     "ResourceInterpreterWebhookConfiguration",
     False,
 )
+
+Operation = Literal[
+    "*",
+    "InterpretReplica",
+    "InterpretComponent",
+    "ReviseReplica",
+    "Retain",
+    "InterpretStatus",
+    "AggregateStatus",
+    "InterpretHealth",
+    "InterpretDependency",
+    "Prune",
+]
 
 
 class CustomizationTarget(Model, frozen=True, kw_only=True):
@@ -65,7 +78,7 @@ class WebhookClientConfig(Model, frozen=True, kw_only=True):
 
 
 class WebhookRule(Model, frozen=True, kw_only=True):
-    operations: Annotated[tuple[str, ...], doc("Operations such as Retain, or * for all.", minItems=1, maxItems=64)]
+    operations: Annotated[tuple[Operation, ...], doc("The operations, or * for all.", minItems=1, maxItems=64)]
     api_groups: Annotated[
         tuple[str, ...], doc("API groups, or * for all. An empty name is the core group.", minItems=1, maxItems=256)
     ]

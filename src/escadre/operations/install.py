@@ -57,9 +57,7 @@ async def install(hub: Client) -> InstallReport:
     try:
         return await _install(hub)
     except Forbidden as error:
-        raise EscadreError(
-            f"these credentials may not install Escadre: {error.message}. Use a cluster administrator's kubeconfig."
-        ) from error
+        raise EscadreError(f"installing takes a cluster administrator's rights: {error.message}") from error
 
 
 async def require_installed(hub: Client) -> None:

@@ -1,0 +1,309 @@
+"""Objects on either side of every admission rule."""
+
+import json
+from pathlib import Path
+
+from escadre.api.catalog import SERVED
+
+RECORDED = [json.loads(line) for line in (Path(__file__).parent / "admission.jsonl").read_text().splitlines()]
+
+WEB = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+SERVICE_IMPORT = {"apiVersion": "multicluster.x-k8s.io/v1alpha1", "kind": "ServiceImport"}
+AGGREGATED = {"replicaDivisionPreference": "Aggregated"}
+DYNAMIC = {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}
+SECRET = {"namespace": "karmada-cluster", "name": "sample"}
+TIME = "2030-01-31T12:00:00Z"
+VARIABLES = {"annotations": {"escadre.io/variables": "true"}}
+
+
+def make(kind, metadata=None, **fields):
+    resource = next(each.resource for each in SERVED if each.resource.kind == kind)
+    metadata = {"name": "sample", **({"namespace": "default"} if resource.namespaced else {}), **(metadata or {})}
+    return {"apiVersion": resource.api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def policy(metadata=None, kind="PropagationPolicy", **spec):
+    return make(kind, metadata, spec={"resourceSelectors": [WEB], **spec})
+
+
+def placed(**placement):
+    return policy(placement=placement)
+
+
+def spread(*constraints):
+    return placed(spreadConstraints=list(constraints))
+
+
+def labelled(**requirement):
+    return placed(clusterAffinity={"labelSelector": {"matchExpressions": [{"key": "area", **requirement}]}})
+
+
+def in_region(*values):
+    test = {"key": "region", "operator": "In", "values": list(values)}
+    return placed(clusterAffinity={"fieldSelector": {"matchExpressions": [test]}})
+
+
+def groups(*names, **placement):
+    return placed(clusterAffinities=[{"affinityName": name} for name in names], **placement)
+
+
+def overflow(*names, how=AGGREGATED, primary=("paris",)):
+    term = {
+        "affinityName": "main",
+        "exclude": list(primary),
+        "overflowAffinities": [{"affinityName": n} for n in names],
+    }
+    return placed(clusterAffinities=[term], replicaScheduling=how)
+
+
+def grouped(together, apart):
+    return placed(
+        workloadAffinity={"affinity": {"groupByLabelKey": together}, "antiAffinity": {"groupByLabelKey": apart}}
+    )
+
+
+def failing_over(spec=None, **application):
+    failover = {"application": {"decisionConditions": {"tolerationSeconds": 0}, **application}}
+    return policy(failover=failover, **(spec or {"propagateDeps": True}))
+
+
+def preserving(label):
+    return policy(
+        failover={"cluster": {"statePreservation": {"rules": [{"aliasLabelName": label, "jsonPath": "{.a}"}]}}}
+    )
+
+
+def suspended(everywhere):
+    return policy(suspension={"dispatching": everywhere, "dispatchingOnClusters": {"clusterNames": ["paris"]}})
+
+
+def override(metadata=None, **overriders):
+    return make("OverridePolicy", metadata, spec={"overrideRules": [{"overriders": overriders}]})
+
+
+def old_and_new(**old):
+    return make("ClusterOverridePolicy", spec={"overrideRules": [{"overriders": {}}], **old})
+
+
+def old_style(path):
+    return make("ClusterOverridePolicy", spec={"overriders": {"plaintext": [{"path": path, "operator": "remove"}]}})
+
+
+def setting(overrider, entries, metadata=None):
+    return override(metadata, **{overrider: [{"operator": "add", "value": entries}]})
+
+
+def image_at(path):
+    return override(imageOverrider=[{"component": "Tag", "operator": "add", "value": "x", "predicate": {"path": path}}])
+
+
+def embedded(path="/data/a", forms=("json",), **operation):
+    operations = [{"subPath": "/b", "operator": "add", "value": 0, **operation}]
+    return override(fieldOverrider=[{"fieldPath": path, **dict.fromkeys(forms, operations)}])
+
+
+def cluster(name="sample", **spec):
+    return make("Cluster", {"name": name}, spec={"syncMode": "Push", **spec})
+
+
+def tainted(*taints):
+    return cluster(taints=[{"key": "busy", "effect": "NoSchedule", **taint} for taint in taints])
+
+
+def graded(*grades):
+    return cluster(
+        resourceModels=[{"grade": n, "ranges": [{"name": "cpu", "min": low, "max": high}]} for n, low, high in grades]
+    )
+
+
+def binding(**spec):
+    return make("ResourceBinding", spec={"resource": WEB, **spec})
+
+
+def evicting(**task):
+    return binding(gracefulEvictionTasks=[{"fromCluster": "paris", "producer": "me", "reason": "Drain", **task}])
+
+
+def work(*manifests):
+    return make("Work", spec={"suspendDispatching": True, "workload": {"manifests": list(manifests)}})
+
+
+def customization(*operations):
+    scripts = {operation: {"luaScript": "-- nothing"} for operation in operations}
+    target = {"apiVersion": "example.com/v1", "kind": "Widget"}
+    return make("ResourceInterpreterCustomization", spec={"target": target, "customizations": scripts})
+
+
+def hooks(*entries):
+    usual = {
+        "name": "widgets.example.com",
+        "clientConfig": {"url": "https://127.0.0.1:8443/interpret"},
+        "interpreterContextVersions": ["v1alpha1"],
+    }
+    return make("ResourceInterpreterWebhookConfiguration", webhooks=[usual | entry for entry in entries])
+
+
+def calling(**config):
+    return hooks({"clientConfig": config})
+
+
+def answering(**lists):
+    return hooks({"rules": [{"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "kinds": ["*"], **lists}]})
+
+
+# The field at fault, an object that is refused for it alone, and a near neighbour that is accepted.
+PAIRS = [
+    ("values", labelled(operator="In"), labelled(operator="In", values=["eu"])),
+    ("values", labelled(operator="Exists", values=["eu"]), labelled(operator="Exists", values=[])),
+    ("operator", labelled(operator="Gt", values=["1"]), labelled(operator="DoesNotExist")),
+    ("values", in_region(), in_region("eu-west")),
+    (
+        "namespace",
+        policy(resourceSelectors=[WEB | {"namespace": "other"}]),
+        policy(resourceSelectors=[WEB | {"namespace": "default"}]),
+    ),
+    (
+        "namespace",
+        make("OverridePolicy", spec={"resourceSelectors": [WEB | {"namespace": "other"}]}),
+        make("OverridePolicy", spec={"resourceSelectors": [WEB | {"namespace": ""}]}),
+    ),
+    (
+        "spreadByLabel",
+        spread({"spreadByField": "cluster", "spreadByLabel": "tier"}),
+        spread({"spreadByField": "cluster", "spreadByLabel": ""}),
+    ),
+    ("maxGroups", spread({"minGroups": 3, "maxGroups": 2}), spread({"minGroups": 3, "maxGroups": 0})),
+    ("minGroups", spread({"minGroups": -1}), spread({"minGroups": 0})),
+    ("spreadConstraints", spread({}, {"spreadByField": "cluster"}), spread({}, {"spreadByLabel": "tier"})),
+    ("spreadConstraints", spread({"spreadByField": "region"}), spread({"spreadByField": "region"}, {})),
+    ("clusterAffinities", groups("a", clusterAffinity={}), groups(clusterAffinity={})),
+    ("clusterAffinities", groups("a", "a"), groups("a", "b")),
+    ("clusterAffinities", groups(*map(str, range(65))), groups(*map(str, range(64)))),
+    ("affinityName", groups("a b"), groups("example.com/a")),
+    ("affinityName", overflow("-a"), overflow("a")),
+    ("clusterAffinities", overflow("a", how={}), overflow("a", how=DYNAMIC)),
+    ("clusterAffinities", overflow("a", how=DYNAMIC | {"replicaSchedulingType": "Duplicated"}), overflow(how={})),
+    ("overflowAffinities", overflow("a", primary=()), overflow(primary=())),
+    ("overflowAffinities", overflow("a", "a"), overflow("a", "b")),
+    ("overflowAffinities", overflow("main"), overflow("spare")),
+    (
+        "operator",
+        placed(clusterTolerations=[{"key": "a", "operator": "Gt"}]),
+        placed(clusterTolerations=[{"key": "a", "operator": "Equal", "value": "b", "tolerationSeconds": 0}]),
+    ),
+    ("groupByLabelKey", grouped("app", "a" * 64), grouped("app", "a" * 63)),
+    ("groupByLabelKey", grouped("app", "a" * 254 + "/b"), grouped("app", "a" * 253 + "/b")),
+    ("antiAffinity", grouped("app", "app"), grouped("app", "tier")),
+    (
+        "resourceSelectors",
+        policy(preemption="Always", resourceSelectors=[WEB | {"name": ""}]),
+        policy(preemption="Always"),
+    ),
+    ("dispatchingOnClusters", suspended(True), suspended(False)),
+    ("propagateDeps", failing_over({"propagateDeps": False}), failing_over({"resourceSelectors": [SERVICE_IMPORT]})),
+    (
+        "gracePeriodSeconds",
+        failing_over(purgeMode="Directly", gracePeriodSeconds=5),
+        failing_over(purgeMode="Graciously", gracePeriodSeconds=5),
+    ),
+    ("aliasLabelName", preserving("a/b/c"), preserving("a/b")),
+    ("priority", policy(priority=2**31), policy(priority=2**31 - 1)),
+    (
+        "priorityClassSource",
+        policy(schedulePriority={"priorityClassSource": "PodPriorityClass", "priorityClassName": "high"}),
+        policy(schedulePriority={"priorityClassSource": "KubePriorityClass", "priorityClassName": "high"}),
+    ),
+    ("placment", policy(placment={}), policy(placement=None)),
+    ("name", policy({"name": "Web"}), policy({"name": None, "generateName": "web-"})),
+    ("labels", policy({"labels": {"a": "b c"}}), policy({"labels": {"a": "b"}, "creationTimestamp": None})),
+    ("overrideRules", old_and_new(targetCluster={}), old_and_new(overriders={"plaintext": []})),
+    ("overrideRules", old_and_new(overriders=embedded()["spec"]["overrideRules"][0]["overriders"]), old_and_new()),
+    ("value", setting("labelsOverrider", {"A.b/c": "d"}), setting("labelsOverrider", {"a.b/c": ""})),
+    ("value", setting("annotationsOverrider", {"a b": "c"}), setting("annotationsOverrider", {"A.b/c": "d e"})),
+    (
+        "value",
+        setting("labelsOverrider", {"site": "${cluster.name}"}),
+        setting("labelsOverrider", {"site": "${cluster.name}"}, VARIABLES),
+    ),
+    ("value", setting("labelsOverrider", {"a": "b c"}, VARIABLES), setting("labelsOverrider", {"a": "b"}, VARIABLES)),
+    ("path", old_style("spec"), old_style("")),
+    ("path", image_at("spec.image"), image_at("/spec/image")),
+    ("fieldPath", embedded("data"), embedded("/data")),
+    ("subPath", embedded(subPath="b"), embedded(subPath="")),
+    ("fieldOverrider", embedded(forms=("json", "yaml")), embedded(forms=("yaml",))),
+    ("value", embedded(value=None), embedded(value={"a": None})),
+    ("value", embedded(operator="remove", value=False), embedded(operator="remove", value=None)),
+    ("name", cluster("a" * 49), cluster("a" * 48)),
+    ("name", cluster("a.b"), cluster("a-b")),
+    ("apiEndpoint", cluster(apiEndpoint="127.0.0.1:6443"), cluster(apiEndpoint="https://[::1]:6443/k8s")),
+    ("apiEndpoint", cluster(apiEndpoint="https://me@127.0.0.1"), cluster(apiEndpoint="http://127.0.0.1")),
+    ("apiEndpoint", cluster(apiEndpoint="https://127.0.0.1/?a"), cluster(apiEndpoint="https://127.0.0.1/")),
+    ("proxyURL", cluster(proxyURL="ftp://127.0.0.1"), cluster(proxyURL="socks5://me:pw@127.0.0.1:1080")),
+    ("name", cluster(secretRef=SECRET | {"name": ""}), cluster(secretRef=SECRET, proxyHeader={"a": "b"})),
+    ("provider", cluster(provider="my cloud"), cluster(provider="my-cloud")),
+    ("region", cluster(region="eu\n"), cluster(region="eu")),
+    ("zone", cluster(zone="-a"), cluster(zone="a")),
+    ("zones", cluster(zones=["a", "é"]), cluster(zones=["a", "b"])),
+    ("zone", cluster(zone="a", zones=["a"]), cluster(zone="", zones=["a"])),
+    ("key", tainted({"key": ""}), tainted({"key": "example.com/busy"})),
+    ("value", tainted({"value": "very much"}), tainted({"value": "very"})),
+    ("effect", tainted({"effect": "PreferNoSchedule"}), tainted({"effect": "NoExecute"})),
+    ("taints", tainted({}, {"value": "again"}), tainted({}, {"effect": "NoExecute"})),
+    ("timeAdded", tainted({"timeAdded": "0000-01-01T00:00:00Z"}), tainted({"timeAdded": TIME})),
+    (
+        "timeAdded",
+        tainted({"timeAdded": "2030-02-30T00:00:00Z"}),
+        tainted({"timeAdded": "2030-02-28T00:00:00.123456789+01:00"}),
+    ),
+    ("resourceModels", graded((0, 0, 1), (1, 1, "1000m"), (2, 1, 2)), graded((1, "1", 0), (0, 5, "1000m"))),
+    ("resourceModels", graded((0, 0, 1), (0, 1, 2)), graded((0, 0, 0))),
+    ("max", graded((0, 0, "1K")), graded((0, 0, "1.5Ki"))),
+    ("reason", evicting(reason="two words"), evicting(replicas=0, suppressDeletion=False, creationTimestamp=TIME)),
+    (
+        "components",
+        binding(components=[{"name": "a", "replicas": 0}] * 2),
+        binding(components=[{"name": "a", "replicas": 0}]),
+    ),
+    (
+        "name",
+        binding(clusters=[{"replicas": 1}]),
+        binding(
+            clusters=[{"name": "paris", "replicas": 0}],
+            replicaRequirements={"resourceRequest": {"cpu": 1, "memory": "1Gi"}},
+            placement={"spreadConstraints": [{"spreadByField": "region"}]},
+        ),
+    ),
+    ("kind", work({"apiVersion": "v1"}), work({"apiVersion": "v1", "kind": "ConfigMap", "data": None})),
+    ("retain", customization("retain"), customization("retention")),
+    ("name", hooks({"name": "widgets"}), hooks({"name": "example.com"})),
+    ("webhooks", hooks({}, {}), hooks({}, {"name": "gadgets.example.com"})),
+    ("timeoutSeconds", hooks({"timeoutSeconds": 31}), hooks({"timeoutSeconds": 30})),
+    ("clientConfig", calling(), calling(service=SECRET | {"port": 8443})),
+    ("clientConfig", calling(url="https://127.0.0.1", service=SECRET), calling(url="https://127.0.0.1")),
+    ("url", calling(url="http://127.0.0.1"), calling(url="https://127.0.0.1")),
+    ("caBundle", calling(service=SECRET, caBundle="not base64"), calling(service=SECRET, caBundle="YWI=")),
+    ("path", calling(service=SECRET | {"path": "a"}), calling(service=SECRET | {"path": "/a"})),
+    ("operations", answering(operations=["*", "Retain"]), answering(operations=["Retain", "InterpretHealth"])),
+    ("operations", answering(operations=["Retian"]), answering(operations=["Retain"])),
+    ("apiGroups", answering(apiGroups=["*", ""]), answering(apiGroups=["apps", ""])),
+    ("apiVersions", answering(apiVersions=["*", "v1"]), answering(apiVersions=["v1", "v2"])),
+    ("apiVersions", answering(apiVersions=[""]), answering(apiVersions=["v1"])),
+    ("kinds", answering(kinds=["*", "Widget"]), answering(kinds=["Widget", "Gadget"])),
+    ("kinds", answering(kinds=[""]), answering(kinds=["Widget"])),
+    (
+        "interpreterContextVersions",
+        hooks({"interpreterContextVersions": ["v2"]}),
+        hooks({"interpreterContextVersions": ["v2", "v1alpha1"]}),
+    ),
+    ("interpreterContextVersions", hooks({"interpreterContextVersions": ["v1alpha1"] * 2}), hooks({})),
+]
+
+# An object that gets one warning, and a near neighbour that gets none.
+WARNED = [
+    (policy(failover={"cluster": {}}), policy()),
+    (policy(kind="ClusterPropagationPolicy", association=True), policy(association=False)),
+    (cluster(impersonatorSecretRef=SECRET), cluster(secretRef=SECRET)),
+    (cluster(syncMode="Pull"), cluster()),
+    (binding(components=[{"name": "a", "replicas": 1}]), binding(components=[])),
+    (customization("componentResource"), customization("replicaResource")),
+]
