@@ -24,7 +24,6 @@ class OverLimit(InterpreterError):
 
 class Operation(StrEnum):
     REPLICAS = "InterpretReplica"
-    COMPONENTS = "InterpretComponent"
     REVISE = "ReviseReplica"
     RETAIN = "Retain"
     REFLECT = "InterpretStatus"

@@ -86,7 +86,7 @@ def stateful_set(template: Object, rollup: Rollup) -> Object | None:
 
     def finished(status: Object, wanted: int) -> bool:
         updated = strategy.get("type") == "OnDelete" or status.get("updatedReplicas", 0) >= wanted - partition
-        return updated and status.get("readyReplicas", 0) >= wanted
+        return bool(updated and status.get("readyReplicas", 0) >= wanted)
 
     def rolled_out(status: Object, wanted: int) -> bool:
         return finished(status, wanted) and status.get("replicas", 0) <= wanted
@@ -132,7 +132,8 @@ def _progress(
     current = {
         item.cluster_name: report
         for item in rollup.items
-        if (report := item.status)
+        if item.applied
+        and (report := item.status)
         and report.get("observedGeneration", 0) >= report.get("generation", 0)
         and report.get("resourceTemplateGeneration", 0) >= generation
     }
@@ -161,7 +162,8 @@ def _progress(
 
 
 def _wanted(report: Object) -> int:
-    return int(report.get("desiredReplicas", report.get("desiredNumberScheduled", report.get("replicas", 0))))
+    fields = ("desiredReplicas", "desiredNumberScheduled", "replicas")
+    return next((int(report[field]) for field in fields if field in report), 0)
 
 
 def _serving(report: Object | None) -> bool:
