@@ -36,8 +36,8 @@ def divide(task: Task, selected: Sequence[Candidate]) -> Division | Refusal:
 def _by_static_weight(task: Task, selected: Sequence[Candidate]) -> Division:
     weights = {c.name: c.weight for c in selected}
     # A spread's selection shifts with free room, and a newcomer must not take a replica on a mere tie.
-    favoured = task.held if task.placement.spread_constraints else ()
-    shares, tied = apportion(task.replicas, weights, task.request.spec.resource.uid, favoured)
+    held = task.held if task.placement.spread_constraints else {}
+    shares, tied = apportion(task.replicas, weights, task.request.spec.resource.uid, held)
     how = "equally" if len(set(weights.values())) == 1 else "by static weight"
     sentence = f"Divided {counted(task.replicas, 'replica')} {how} among {counted(len(weights), 'cluster')}."
     return Division({name: share for name, share in shares.items() if share}, sentence, tied)

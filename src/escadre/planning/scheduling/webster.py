@@ -1,7 +1,7 @@
 """Whole shares in proportion to weights, by Webster's (Sainte-Laguë) method."""
 
 import heapq
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from escadre.api.binding import TargetCluster
@@ -13,11 +13,11 @@ class Apportioned(NamedTuple):
     depends_on_uid: bool
 
 
-def apportion(total: int, weights: Mapping[str, int], uid: str, favoured: Collection[str] = ()) -> Apportioned:
+def apportion(total: int, weights: Mapping[str, int], uid: str, held: Mapping[str, int] = {}) -> Apportioned:
     """As if each unit went in turn to the greatest weight ÷ (2 × share + 1). Only positive weights take part.
 
-    A tie goes to the smaller share, then to the favoured, then by name in a direction that the uid
-    picks, so that odd replicas of many workloads do not all land on one cluster.
+    A tie goes to the smaller share, then to whoever has `held` that unit, then by name in a direction
+    that the uid picks, so that odd replicas of many workloads do not all land on one cluster.
     """
     names = sorted([name for name, weight in weights.items() if weight > 0], reverse=bool(uid and fnv32(uid) % 2))
     if not names or total <= 0:
@@ -32,15 +32,21 @@ def apportion(total: int, weights: Mapping[str, int], uid: str, favoured: Collec
     # Floats would confuse quotients of large numbers. At this scale, unequal ones stay unequal.
     scale = -((2 * total + 1) ** 2)
     turns = [
-        (weights[name] * scale // (2 * share + 1), share, name not in favoured, position, name)
+        (weights[name] * scale // (2 * share + 1), share, held.get(name, 0) <= share, position, name)
         for position, (name, share) in enumerate(shares.items())
     ]
     heapq.heapify(turns)
     last = None
     for _ in range(total - sum(shares.values())):
-        _, share, unfavoured, position, name = turns[0]
+        _, share, _, position, name = turns[0]
         shares[name] = share + 1
-        following = (weights[name] * scale // (2 * share + 3), share + 1, unfavoured, position, name)
+        following = (
+            weights[name] * scale // (2 * share + 3),
+            share + 1,
+            held.get(name, 0) <= share + 1,
+            position,
+            name,
+        )
         last = heapq.heapreplace(turns, following)
     return Apportioned(shares, last is not None and last[:3] == turns[0][:3])
 
