@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
@@ -41,9 +42,16 @@ class Connections:
                 self.options |= {"proxy": self._proxy, "proxy_headers": endpoint.proxy_headers}
         self.requests = self._session()
         self.watches = self._session()
+        self.open_watches: WeakSet[aiohttp.ClientResponse] = WeakSet()
+
+    async def end_watches(self) -> None:
+        # Closing the session alone would leave their readers waiting for ever.
+        for response in list(self.open_watches):
+            response.close()
+        await self.watches.close()
 
     async def close(self) -> None:
-        await self.watches.close()
+        await self.end_watches()
         await self.requests.close()
 
     def unreachable(self, error: Exception) -> Unreachable:

@@ -60,5 +60,5 @@ class Gate:
                 continue
             self._free -= 1
             self._background_in_flight += background
-            self._passed_over = 0 if background else self._passed_over + eligible
+            self._passed_over = 0 if background else self._passed_over + bool(self._background)
             turn.set_result(None)

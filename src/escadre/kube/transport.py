@@ -89,6 +89,9 @@ class Transport:
                         **connections.options,
                     )
                     if watch and response.status == 200:
+                        if connections.watches.closed:  # retired just as the answer came
+                            response.close()
+                        connections.open_watches.add(response)
                         return response, b""
                     content = await response.read()
             except failures as error:
@@ -165,7 +168,7 @@ class Transport:
 
 async def _drain(connections: Connections) -> None:
     """End the watches, which will reconnect, but let requests in flight finish."""
-    await connections.watches.close()
+    await connections.end_watches()
     await asyncio.sleep(_REQUEST_SECONDS)
     await connections.close()
 

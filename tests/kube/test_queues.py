@@ -1,0 +1,137 @@
+"""The controller's queue and the client's gate, on a clock that jumps to the next timer."""
+
+import asyncio
+import itertools
+import selectors
+
+import pytest
+from structlog.testing import capture_logs
+
+from escadre.kube.controller import Controller, Retry
+from escadre.kube.errors import Conflict, KubeError
+from escadre.kube.gate import Gate
+
+
+class JumpingSelector(selectors.SelectSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        self.now += timeout
+        return []
+
+
+def simulate(story):
+    selector = JumpingSelector()
+    loop = asyncio.SelectorEventLoop(selector)
+    loop.time = lambda: selector.now
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        return runner.run(story())
+
+
+def reconciled(arrange, work=None, *, seconds=100, workers=1):
+    """The (time, key) of each reconcile within `seconds`."""
+    calls = []
+
+    async def story():
+        async def reconcile(key):
+            calls.append((round(asyncio.get_running_loop().time(), 3), key))
+            if work:
+                await work(controller, key, len(calls))
+
+        controller = Controller("test", reconcile, workers=workers)
+        arrange(controller)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(controller.run(), seconds)
+
+    simulate(story)
+    return calls
+
+
+def failing(error, *, except_on=()):
+    async def work(controller, key, call):
+        if call not in except_on:
+            raise error
+        controller.add_after(key, 100)
+
+    return work
+
+
+def test_keys_run_once_by_priority_then_arrival():
+    def arrange(controller):
+        for key, priority in [("low", -1), ("a", 0), ("b", 0), ("c", 0), ("a", 0), ("c", 5), ("c", -3)]:
+            controller.add(key, priority=priority)
+        assert controller.depth == 4
+
+    assert [key for _, key in reconciled(arrange)] == ["c", "a", "b", "low"]
+
+
+def test_a_key_added_while_it_runs_waits_and_runs_once_more():
+    async def work(controller, key, call):
+        if call == 1:
+            for added in ("a", "a", "b"):
+                controller.add(added)
+        await asyncio.sleep(1)
+
+    assert reconciled(lambda controller: controller.add("a"), work, workers=4) == [(0, "a"), (0, "b"), (1, "a")]
+
+
+def test_a_key_has_one_timer_and_the_earliest_wins():
+    assert reconciled(lambda controller: [controller.add_after("a", delay) for delay in (9, 3, 5)]) == [(3, "a")]
+
+
+def test_back_off_doubles_to_its_cap_and_success_resets_it():
+    calls = reconciled(lambda controller: controller.add("a"), failing(Retry(), except_on=[16]), seconds=201.1)
+    gaps = [later - earlier for (earlier, _), (later, _) in itertools.pairwise(calls)]
+    assert gaps[:18] == pytest.approx([0.005 * 2**n for n in range(13)] + [30, 30, 100, 0.005, 0.01], abs=0.002)
+
+
+def test_many_failing_keys_share_one_retry_rate():
+    calls = reconciled(lambda controller: [controller.add(key) for key in range(200)], failing(Retry()), seconds=5)
+    assert len(calls) - 200 == pytest.approx(100 + 5 * 10, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds", "levels"),
+    [
+        (KubeError("down"), 100, ["warning"]),
+        (ZeroDivisionError(), 100, ["error"]),
+        (asyncio.CancelledError(), 100, ["error"]),
+        (Retry(KubeError("shown")), 100, []),
+        (Conflict(409, "Conflict", "stale"), 1, []),
+        (Conflict(409, "Conflict", "stale"), 100, ["warning"]),
+    ],
+)
+def test_a_repeating_failure_is_logged_at_most_once(error, seconds, levels):
+    with capture_logs() as logs:
+        assert len(reconciled(lambda controller: controller.add("a"), failing(error), seconds=seconds)) > 5
+    assert [entry["log_level"] for entry in logs] == levels
+
+
+@pytest.mark.parametrize("slots", [1, 8])
+def test_background_requests_yield_without_starving_and_cancelled_ones_leak_nothing(slots):
+    async def story():
+        gate, order, inside = Gate(slots), [], set()
+
+        async def request(background):
+            await gate.enter(background)
+            order.append(background)
+            inside.add(asyncio.current_task())
+            try:
+                assert len(inside) <= slots
+                await asyncio.sleep(1)
+            finally:
+                inside.remove(asyncio.current_task())
+                gate.leave(background)
+
+        tasks = [asyncio.create_task(request(number >= 100)) for number in range(200)]
+        await asyncio.sleep(0.5)
+        assert gate.backlog == 100
+        for task in tasks[::10]:
+            task.cancel()
+        await asyncio.gather(*(task for number, task in enumerate(tasks) if number % 10))
+        assert 8 <= sum(order[:80]) <= 10
+        assert gate.backlog == 0
+        async with asyncio.timeout(1.5):
+            await asyncio.gather(*(request(True) for _ in range(slots)))
+
+    simulate(story)
