@@ -1,7 +1,7 @@
 """The seven overriders of one rule, in the order in which they act."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -37,6 +37,14 @@ class OverrideError(EscadreError):
     pass
 
 
+class Edit(NamedTuple):
+    overrider: str
+    operator: Operator
+    path: str
+    value: Any
+    sub_path: str | None = None
+
+
 def is_secret(manifest: Object) -> bool:
     return manifest["kind"] == "Secret" and not group_of(manifest["apiVersion"])
 
@@ -50,8 +58,7 @@ class Draft:
 
     def __init__(self, manifest: Object, fill: Callable[[Any], Any]) -> None:
         self.manifest = manifest
-        self.changed: dict[str, list[str]] = {}
-        """The paths that each overrider changed."""
+        self.edits: list[Edit] = []
         self.warnings: list[str] = []
         self.missed_containers: list[str] = []
         self.reached_image = False
@@ -105,7 +112,7 @@ class Draft:
             if not isinstance(present, list):
                 raise OverrideError(f"{path}/{field} is not a list")
             words = [*present, *values] if entry.operator == "add" else [w for w in present if w not in values]
-            self._patch("add", f"{path}/{field}", words)
+            self._patch("replace" if field in container else "add", f"{path}/{field}", words)
             return
         self.missed_containers.append(entry.container_name)
 
@@ -125,7 +132,7 @@ class Draft:
                     "or '.', and begins and ends with a letter or digit"
                 )
             if not present:
-                self.manifest = patched(self.manifest, "add", f"/metadata/{field}", {})
+                self._store("add", f"/metadata/{field}", {})
             self._patch("add", path, value)
 
     def _field(self, entry: FieldOverrider) -> None:
@@ -140,6 +147,7 @@ class Draft:
         if any(extra is not None for extra in further):
             self.warnings.append(f"only the first YAML document at {path} is kept")
         for index, operation in enumerate(entry.json or entry.yaml):
+            before = document
             value = None if operation.operator == "remove" else self._fill(operation.value)
             try:
                 document = _bounded_patch(document, operation.operator, operation.sub_path, value)
@@ -148,7 +156,9 @@ class Draft:
                     f"{language}[{index}] cannot {operation.operator} {operation.sub_path} "
                     f"in the text at {path}: {error}{self._base64_hint(path)}"
                 ) from None
-        self._patch("replace", path, write_embedded(document, language))
+            if document != before:
+                self.edits.append(Edit(self._overrider, operation.operator, path, value, operation.sub_path))
+        self._store("replace", path, write_embedded(document, language))
 
     def _plaintext(self, entry: PlaintextOverrider) -> None:
         self._patch(entry.operator, entry.path, None if entry.operator == "remove" else self._fill(entry.value))
@@ -172,14 +182,18 @@ class Draft:
 
     def _patch(self, operator: Operator, path: str, value: Any = None) -> None:
         before = self.manifest
+        self._store(operator, path, value)
+        if self.manifest != before:
+            self.edits.append(Edit(self._overrider, operator, path, value))
+
+    def _store(self, operator: Operator, path: str, value: Any) -> None:
+        before = self.manifest
         try:
             after = _bounded_patch(before, operator, path, value)
         except PointerError as error:
             raise OverrideError(f"cannot {operator} {path or 'the whole object'}: {error}") from None
         _check_same_object(before, after, path)
         self.manifest = after
-        if after != before:
-            self.changed.setdefault(self._overrider, []).append(path)
 
 
 def _edited_image(image: Image, component: str, operator: Operator, value: str, path: str) -> Image:

@@ -16,14 +16,21 @@ from escadre.planning.matching import BY_KIND, BY_NAME, specificity
 from escadre.planning.overrides.overriders import Draft, OverrideError, is_secret
 from escadre.planning.overrides.variables import expand
 
+HIDDEN = "(hidden)"
 
-class Change(msgspec.Struct, frozen=True):
-    """The fields that one overrider of one rule changed. A ClusterOverridePolicy has no namespace in `policy`."""
+
+class Change(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """One field that a rule changed. Safe to show: for a Secret, the value is `HIDDEN`."""
 
     policy: str
+    """A ClusterOverridePolicy has no namespace here."""
     rule: int
     overrider: str
-    paths: tuple[str, ...]
+    operator: str
+    path: str
+    value: Any
+    sub_path: str | None = None
+    """For a fieldOverrider, the place within the text at `path`."""
 
 
 class Overridden(msgspec.Struct, frozen=True):
@@ -113,8 +120,8 @@ def _apply_rules(
         manifest = draft.manifest
         reached_image |= draft.reached_image
         record.changes += [
-            Change(str(policy.key), index, overrider, tuple(dict.fromkeys(paths)))
-            for overrider, paths in draft.changed.items()
+            Change(str(policy.key), index, *(edit._replace(value=HIDDEN) if is_secret(manifest) else edit))
+            for edit in draft.edits
         ]
         warnings += draft.warnings
         # A broad policy is expected to pass over most objects; one that names this object is not.

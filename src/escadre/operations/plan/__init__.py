@@ -1,0 +1,1 @@
+"""What the control plane would do: a `World` goes in, and a `Plan` with its reasons comes out."""

@@ -1,0 +1,74 @@
+"""The third stage of a plan: dependencies follow the workloads that need them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from escadre.api.binding import Dependency
+from escadre.dialects.objects import GroupKind, Key, group_of
+from escadre.errors import EscadreError
+from escadre.kinds.interpreters import Needed
+from escadre.operations.plan.entry import Entry
+from escadre.operations.plan.outcome import Need, Parent
+from escadre.operations.plan.world import World
+from escadre.planning.dependencies import (
+    attached_parents,
+    carries_dependencies,
+    disputes,
+    entry_matches,
+    out_of_reach,
+    with_parents,
+)
+
+
+async def attach_all(world: World, entries: Sequence[Entry]) -> None:
+    search = _Search(world, entries)
+    parents: defaultdict[Key, dict[Key, Entry]] = defaultdict(dict)
+    decided: set[Key] = set()
+    for entry in entries:
+        try:
+            needs = await world.interpreters.dependencies(entry.template) if carries_dependencies(entry.binding) else ()
+        except EscadreError as error:
+            entry.result.errors.append(str(error))
+            continue
+        decided.add(entry.binding.key)
+        for needed in needs:
+            for dependency in search.follow(entry, needed):
+                parents[dependency.binding.key][entry.binding.key] = entry
+    for entry in entries:
+        ours = parents[entry.binding.key].values()
+        bindings = [parent.binding for parent in ours]
+        entry.binding = with_parents(entry.binding, bindings, set(attached_parents(entry.binding)) - decided)
+        entry.result.required_by = [Parent(*parent.result.ref) for parent in ours]
+        entry.result.warnings += [
+            f"the workloads that need it disagree: {d}" for d in disputes(entry.binding, bindings)
+        ]
+
+
+class _Search:
+    def __init__(self, world: World, entries: Iterable[Entry]) -> None:
+        self._world = world
+        # By kind, namespace and name; under the empty name, all of that kind and namespace.
+        self._index: defaultdict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if not world.scope.refusal(ref := entry.result.ref):
+                self._index[ref.kind, ref.namespace, ref.name].append(entry)
+                self._index[ref.kind, ref.namespace, ""].append(entry)
+
+    def follow(self, parent: Entry, needed: Needed) -> list[Entry]:
+        """The objects that one item of the parent's list names. What came of it is noted on the parent."""
+        wanted, result = needed.dependency, parent.result
+        what = f"the dependency {wanted.kind} {wanted.name or 'by labels'}"
+        namespaced = GroupKind(group_of(wanted.api_version), wanted.kind) not in self._world.cluster_scoped
+        if cause := out_of_reach(parent.binding, wanted, namespaced=namespaced):
+            result.errors.append(f"{what} is not carried: {cause}")
+            return []
+        found = self._find(wanted, result.namespace, namespaced=namespaced)
+        for name in [entry.result.name for entry in found] or [wanted.name]:
+            result.dependencies.append(Need(wanted.api_version, wanted.kind, name, bool(found), needed.optional))
+        if wanted.name and not found and not needed.optional:
+            result.warnings.append(f"{what} is missing; it follows once it exists on the hub")
+        return found
+
+    def _find(self, wanted: Dependency, namespace: str, *, namespaced: bool) -> list[Entry]:
+        candidates = self._index.get((wanted.kind, namespace if namespaced else "", wanted.name), ())
+        return [entry for entry in candidates if entry_matches(wanted, namespace, entry.template)]

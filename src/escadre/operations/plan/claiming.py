@@ -1,0 +1,76 @@
+"""The first stage of a plan: each template gets its policy, and a binding that follows both."""
+
+from escadre.api import marks
+from escadre.api.binding import Binding
+from escadre.api.names import binding_names
+from escadre.api.policy import PropagationPolicy
+from escadre.dialects.objects import Key, Object, annotations_of, labels_of, ref_of
+from escadre.errors import EscadreError
+from escadre.operations.plan.entry import Entry
+from escadre.operations.plan.outcome import Loser, ResourcePlan
+from escadre.operations.plan.world import World
+from escadre.planning.bindings import new_binding, with_claim, with_policy
+from escadre.planning.claims import claimed_template, deferred, holder
+from escadre.planning.matching import choose_policy
+from escadre.planning.scheduling.candidates import is_workload
+
+
+async def claim(world: World, template: Object, before: Binding | None, taken: set[Key]) -> Entry:
+    """`taken` holds the keys of all bindings so far, and gains this one's."""
+    ref = ref_of(template)
+    names = binding_names(ref)
+    binding = before or new_binding(template, next((n for n in names if Key(ref.namespace, n) not in taken), names[-1]))
+    taken.add(binding.key)
+    entry = Entry(template, before, binding, ResourcePlan(*ref))
+
+    barred = world.scope.refusal(ref)
+    if claimant := labels_of(template).get(marks.CLAIMED_BY):
+        barred = f"the label {marks.CLAIMED_BY} gives it to {claimant}"
+    if barred:
+        entry.result.warnings.append(f"no policy can claim it: {barred}")
+    current = holder(annotations_of(template)) or holder(binding.metadata.annotations)
+    choice = choose_policy(template, () if barred else world.policies, current)
+    if choice.winner is None:
+        entry.binding = with_claim(binding, None)
+    else:
+        entry.result.policy = str(choice.winner.key)
+        entry.result.other_policies = [Loser(str(loss.policy.key), loss.why) for loss in choice.losses]
+        if choice.how == "preempts":
+            entry.result.notes.append(f"The policy takes it over from {current}.")
+        await _follow(world, entry, choice.winner, just_released=current is not None and choice.how == "best")
+    if is_workload(entry.binding.spec):
+        entry.result.replicas = entry.binding.spec.replicas
+    return entry
+
+
+async def _follow(world: World, entry: Entry, policy: PropagationPolicy, *, just_released: bool) -> None:
+    template, result = entry.template, entry.result
+    entry.stalled = True
+    if awaited := [Key(policy.metadata.namespace, name) for name in policy.spec.dependent_overrides]:
+        present = {override.key for override in world.overrides}
+        if missing := [str(key) for key in awaited if key not in present]:
+            result.errors.append(f"the policy waits for its dependentOverrides: add {', '.join(missing)}")
+            return
+    is_new = entry.before is None and not template["metadata"].get("uid")
+    if not just_released and deferred(policy, template, entry.before, template_is_newer=is_new):
+        result.notes.append("The policy is Lazy: it takes effect with the next edit of this object.")
+        return
+    try:
+        replicas = await world.interpreters.replicas(template)
+    except EscadreError as error:
+        result.errors.append(str(error))
+        return
+    entry.stalled = False
+    entry.template = claimed_template(template, policy)
+    # A file rarely has the uid that breaks ties, but the object's binding remembers it.
+    known = {**template, "metadata": {"uid": entry.binding.spec.resource.uid, **template["metadata"]}}
+    entry.binding = with_policy(entry.binding, known, policy, replicas, _priority(world, policy, result))
+
+
+def _priority(world: World, policy: PropagationPolicy, result: ResourcePlan) -> int | None:
+    if (wanted := policy.spec.schedule_priority) is None:
+        return None
+    name = wanted.priority_class_name
+    if name not in world.priorities:
+        result.warnings.append(f"the PriorityClass {name} is not given; a hub places nothing until it exists")
+    return world.priorities.get(name, 0)

@@ -1,0 +1,20 @@
+"""One template on its way through a plan."""
+
+from dataclasses import dataclass, field
+
+from escadre.api.binding import Binding
+from escadre.dialects.objects import Object
+from escadre.operations.plan.outcome import ResourcePlan
+from escadre.planning.scheduling import Verdict
+
+
+@dataclass
+class Entry:
+    template: Object
+    before: Binding | None
+    binding: Binding
+    """As the hub would store it. Blank if the hub would store none."""
+    result: ResourcePlan
+    stalled: bool = False
+    """The hub would leave its binding and its Works as they are."""
+    verdicts: dict[str, Verdict] = field(default_factory=dict)

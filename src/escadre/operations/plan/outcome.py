@@ -1,0 +1,97 @@
+"""A plan. These types are also its JSON form, on which users' scripts rely: add fields, but change none."""
+
+import msgspec
+
+from escadre.dialects.objects import Object, Ref
+from escadre.planning.overrides import Change
+
+
+class _Part(msgspec.Struct, rename="camel"):
+    pass
+
+
+class Notice(_Part):
+    """About the input. The line is 0, and the file empty, where there is none to name."""
+
+    message: str
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.message}" if place else self.message
+
+
+class Delivery(_Part, kw_only=True):
+    name: str
+    replicas: int
+    previous_replicas: int | None
+    """None unless an existing binding has this cluster."""
+    reason: str
+    suspended: bool
+    overrides: tuple[Change, ...]
+    manifest: Object
+    """Without the control plane's own marks, and with a Secret's values hidden."""
+
+
+class LeftOut(_Part):
+    name: str
+    rule: str
+    reason: str
+    removed: bool = False
+    """An existing binding has this cluster, and loses it."""
+
+
+class Loser(_Part):
+    policy: str
+    reason: str
+
+
+class Need(_Part):
+    api_version: str
+    kind: str
+    name: str
+    """Empty for a label selector that matches nothing."""
+    found: bool
+    optional: bool
+
+
+class Parent(_Part):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+
+
+class ResourcePlan(_Part):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    policy: str | None = None
+    scheduled: bool = False
+    errors: list[str] = []
+    warnings: list[str] = []
+    notes: list[str] = []
+    replicas: int | None = None
+    """None for an object that is not a workload."""
+    depends_on_uid: bool = False
+    other_policies: list[Loser] = []
+    clusters: list[Delivery] = []
+    left_out: list[LeftOut] = []
+    dependencies: list[Need] = []
+    required_by: list[Parent] = []
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.api_version, self.kind, self.namespace, self.name)
+
+
+class Plan(_Part):
+    resources: list[ResourcePlan] = []
+    errors: list[Notice] = []
+    warnings: list[Notice] = []
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.errors) or any(resource.errors for resource in self.resources)

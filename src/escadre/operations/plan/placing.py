@@ -1,0 +1,102 @@
+"""The second stage of a plan: the bindings are scheduled in turn, each seeing what those before it took."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from escadre.api.binding import Binding
+from escadre.api.meta import now
+from escadre.api.placement import Placement
+from escadre.dialects.objects import Key
+from escadre.kinds.automatic import definitions_of
+from escadre.operations.plan.entry import Entry
+from escadre.operations.plan.world import World
+from escadre.planning.affinity import listed
+from escadre.planning.bindings import target_clusters
+from escadre.planning.placing import peer_groups, peers_of, place, request_for, why_not_ours
+from escadre.planning.readiness import with_automatic_taints
+from escadre.planning.scheduling import Placed, Promises, Unplaced, schedule, view
+from escadre.planning.scheduling.candidates import strategy_of
+
+
+def place_all(world: World, entries: Sequence[Entry]) -> None:
+    scheduler = _Scheduler(world)
+    for entry in sorted(entries, key=_turn):
+        if entry.stalled:
+            entry.result.scheduled = bool(entry.binding.spec.clusters) and not entry.result.errors
+        elif not (cause := why_not_ours(entry.binding)):
+            scheduler.decide(entry)
+        elif entry.result.policy:
+            entry.result.warnings.append(f"it is not scheduled here: {cause}")
+
+
+def _turn(entry: Entry) -> tuple[bool, int]:
+    """Definitions go first, because a hub lets a CRD arrive before it places objects of that kind."""
+    priority = entry.binding.spec.schedule_priority
+    return not _is_definition(entry), -priority.priority if priority else 0
+
+
+def _is_definition(entry: Entry) -> bool:
+    return entry.result.ref.identity.group_kind == ("apiextensions.k8s.io", "CustomResourceDefinition")
+
+
+class _Scheduler:
+    def __init__(self, world: World) -> None:
+        self._now = now()
+        self._fleet = [view(with_automatic_taints(cluster, self._now)) for cluster in world.clusters]
+        self._unmeasured = sorted(c.metadata.name for c in world.clusters if c.status.resource_summary is None)
+        self._promises = Promises()
+        self._groups: defaultdict[object, dict[Key, Binding]] = defaultdict(dict)
+        for binding in world.bindings:
+            self._enrol(binding)
+
+    def _enrol(self, binding: Binding) -> None:
+        for group in peer_groups(binding):
+            self._groups[group][binding.key] = binding
+
+    def decide(self, entry: Entry) -> None:
+        draft, result = entry.binding, entry.result
+        others = {key: peer for group in peer_groups(draft) for key, peer in self._groups[group].items()}
+        peers, promised = peers_of(draft, others.values()), dict(self._promises.outstanding)
+        placing = place(draft, self._fleet, peers, promised, self._now)
+        decision = placing.result
+        if decision is None:
+            result.notes.append("Nothing calls for a new decision, so the existing placement stands.")
+            # Deciding again gives the reasons, provided that it agrees.
+            again = schedule(request_for(draft, peers, promised), self._fleet)
+            if isinstance(again, Placed) and set(again.clusters) == set(draft.spec.clusters):
+                entry.verdicts = {verdict.cluster: verdict for verdict in again.verdicts}
+        else:
+            entry.verdicts = {verdict.cluster: verdict for verdict in decision.verdicts}
+            self._explain(entry, decision)
+        result.scheduled = not isinstance(decision, Unplaced)
+
+        entry.binding = placing.binding
+        self._promises.promise(draft.key, draft.spec.clusters, placing.binding.spec, 0)
+        for group in peer_groups(entry.before) if entry.before else ():
+            del self._groups[group][draft.key]
+        self._enrol(placing.binding)
+        if _is_definition(entry):
+            self._install(entry)
+
+    def _explain(self, entry: Entry, decision: Placed | Unplaced) -> None:
+        spec, result = entry.binding.spec, entry.result
+        if isinstance(decision, Unplaced):
+            result.errors.append(f"cannot be placed: {decision.message}")
+            if spec.clusters:
+                result.notes.append("It keeps the clusters that it has.")
+        else:
+            if result.replicas is not None:
+                result.notes.append(decision.division)
+            result.depends_on_uid = decision.depends_on_uid and not spec.resource.uid
+        placement = spec.placement or Placement()
+        if self._unmeasured and spec.replicas and strategy_of(placement).needs_room:
+            result.warnings.append(
+                f"this policy divides by free capacity, which is unknown for {listed(self._unmeasured)} and counts "
+                "as none; give status.resourceSummary, as `kubectl get clusters -o yaml` does"
+            )
+
+    def _install(self, definition: Entry) -> None:
+        kinds, holders = definitions_of(definition.template).keys(), target_clusters(definition.binding.spec)
+        self._fleet = [replace(c, apis=c.apis.union(kinds)) if c.name in holders else c for c in self._fleet]

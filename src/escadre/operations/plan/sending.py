@@ -1,0 +1,103 @@
+"""The last stage of a plan: what each cluster is sent, and why the others get nothing."""
+
+from collections.abc import Sequence
+
+from escadre.api.cluster import Cluster
+from escadre.dialects.objects import Identity
+from escadre.errors import EscadreError
+from escadre.operations.plan.entry import Entry
+from escadre.operations.plan.outcome import Delivery, LeftOut
+from escadre.operations.plan.showing import shown
+from escadre.operations.plan.world import World
+from escadre.planning.bindings import expected_clusters, holds_dispatch, target_clusters
+from escadre.planning.overrides import OverrideFailure
+from escadre.planning.rendering import Source, autoscaler_target, render_share
+
+
+async def send_all(world: World, entries: Sequence[Entry]) -> None:
+    clusters = {cluster.metadata.name: cluster for cluster in world.clusters}
+    autoscaled: set[tuple[str, Identity]] = set()
+    # Autoscalers go first: where one lands, its workload's manifest is marked.
+    for entry in sorted(entries, key=lambda entry: autoscaler_target(entry.template) is None):
+        await _send(world, entry, clusters, autoscaled)
+        for delivery in entry.result.clusters:
+            if target := autoscaler_target(delivery.manifest):
+                autoscaled.add((delivery.name, target))
+
+
+async def _send(
+    world: World, entry: Entry, clusters: dict[str, Cluster], autoscaled: set[tuple[str, Identity]]
+) -> None:
+    spec, result = entry.binding.spec, entry.result
+    targets = target_clusters(spec)
+    synced = result.ref[:2] == ("v1", "Namespace") and world.scope.syncs(entry.template)
+    if synced:
+        targets |= {name for name, cluster in clusters.items() if not cluster.deleting}
+    if result.policy is None:
+        result.scheduled = bool(targets)
+        _explain_unclaimed(entry, synced=synced)
+    had = target_clusters(entry.before.spec) if entry.before else set()
+    for name in sorted(clusters.keys() | targets | had):
+        if name not in targets:
+            _leave_out(entry, name, removed=name in had and name not in expected_clusters(spec))
+        elif name not in clusters:
+            result.left_out.append(LeftOut(name, "binding spec.clusters", "is in the binding, but is no known cluster"))
+        elif failure := await _deliver(world, entry, clusters[name], (name, result.ref.identity) in autoscaled):
+            result.errors.append(f"{name}: {failure}")
+            result.left_out.append(LeftOut(name, "overrides", "stays as it is, because its manifest cannot be built"))
+
+
+async def _deliver(world: World, entry: Entry, cluster: Cluster, autoscaled: bool) -> str:
+    """Adds the delivery to the result, or says why there is none."""
+    spec, result, name = entry.binding.spec, entry.result, cluster.metadata.name
+    source = Source(entry.template, world.overrides)
+    try:
+        rendered = await render_share(source, spec, cluster, world.interpreters, autoscaled=autoscaled)
+    except EscadreError as error:
+        return str(error)
+    if isinstance(rendered, OverrideFailure):
+        return rendered.message
+    result.warnings += [warning for warning in rendered.warnings if warning not in result.warnings]
+    before = entry.before.spec.clusters if entry.before else ()
+    delivery = Delivery(
+        name=name,
+        replicas=next((share.replicas for share in spec.clusters if share.name == name), 0),
+        previous_replicas=next((share.replicas for share in before if share.name == name), None),
+        reason=_why_sent(entry, name),
+        suspended=bool(holds_dispatch(spec, name)),
+        overrides=rendered.changes,
+        manifest=shown(rendered.manifest),
+    )
+    result.clusters.append(delivery)
+    return ""
+
+
+def _why_sent(entry: Entry, cluster: str) -> str:
+    spec = entry.binding.spec
+    if (verdict := entry.verdicts.get(cluster)) and verdict.chosen:
+        return verdict.message
+    if any(share.name == cluster for share in spec.clusters):
+        return "keeps what the existing binding gave it"
+    if cluster in target_clusters(spec):
+        return "runs a workload that needs it"
+    return "gets every Namespace of the hub"
+
+
+def _leave_out(entry: Entry, cluster: str, *, removed: bool) -> None:
+    if verdict := entry.verdicts.get(cluster):
+        rule, reason = verdict.rule, verdict.message
+    elif entry.binding.spec.clusters or (entry.result.policy and entry.result.scheduled):
+        rule, reason = "binding spec.clusters", "is not in the existing binding"
+    elif entry.result.required_by or removed:
+        rule, reason = "propagateDeps", "runs no workload that needs it"
+    else:
+        return
+    entry.result.left_out.append(LeftOut(cluster, rule, reason, removed))
+
+
+def _explain_unclaimed(entry: Entry, *, synced: bool) -> None:
+    result = entry.result
+    if entry.binding.spec.clusters:
+        result.warnings.append("no policy selects it any more: its copies stay, and its edits no longer reach them")
+    elif not (synced or entry.binding.spec.required_by or result.warnings):
+        result.warnings.append("no policy selects it, so it stays on the hub")
