@@ -61,7 +61,14 @@ def _kind_guards(kind: Served) -> Iterator[Guard]:
         changed = [{"name": "content-changed", "expression": _CONTENT_CHANGED}]
         yield guard(name, {"matchConstraints": match, "matchConditions": changed, "validations": refusals})
     if warnings := [_validation(rule, route) for rule, route in sites(kind.model, UNHONOURED)]:
-        spec = {"matchConstraints": match, "validations": warnings, "failurePolicy": "Ignore"}
+        # Turning a write away at a match condition costs the API server less than passing it through validations.
+        any_set = " || ".join(f"!({warning['expression']})" for warning in warnings)
+        spec = {
+            "matchConstraints": match,
+            "matchConditions": [{"name": "sets-an-unhonoured-field", "expression": any_set}],
+            "validations": warnings,
+            "failurePolicy": "Ignore",
+        }
         yield guard(f"warnings.{name}", spec, action="Warn")
 
 
