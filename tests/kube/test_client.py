@@ -129,6 +129,7 @@ async def test_each_connection_fault_has_a_plain_message(admin, proxy):
             ({"proxy_url": f"socks5://me:hush@{closed}"}, errors.Unreachable, f"through the proxy socks5://{closed}"),
             ({"ca": proxy.ca}, errors.Unreachable, "is not trusted: .*certificate authority"),
             ({"tls_server_name": "other.example"}, errors.Unreachable, "is not trusted: Hostname mismatch"),
+            ({"proxy_headers": {"X-Key": "hush\n"}}, errors.KubeError, "'X-Key' .* holds a control character"),
             ({"ca": "nonsense"}, errors.KubeError, "is not a PEM certificate"),
             ({"server": "ftp://x"}, errors.KubeError, "Write it as https://HOST:PORT"),
             ({"credentials": Identity("hush")}, errors.Unauthorized, "did not accept the credentials. Renew"),

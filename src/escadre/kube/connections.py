@@ -32,6 +32,9 @@ class Connections:
         self.base = str(server.with_user(None).with_query(None)).rstrip("/")
         self.options: dict[str, Any] = {"allow_redirects": False}
         self.errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
+        for name, value in (*endpoint.proxy_headers.items(), *endpoint.impersonation):
+            if not (name + value).isprintable():
+                raise KubeError(f"The header {name!r} for {self.base} holds a control character. Remove it.")
         self._tls = _tls_context(endpoint, identity)
         self._proxy = None
         if endpoint.tls_server_name and server.scheme == "https":
