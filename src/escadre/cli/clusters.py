@@ -1,3 +1,166 @@
+"""`escadre join`, `unjoin` and `clusters`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from escadre.cli.options import Context, Format, Kubeconfig, Output, connect_hub, run
+from escadre.cli.output import print_data, print_table, progress
+
+if TYPE_CHECKING:
+    from escadre.kube.client import Client
+    from escadre.operations.clusters import ClusterRow
+
 app = typer.Typer()
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's name on the hub.")]
+ClusterContext = Annotated[str | None, typer.Option(help="The member's context in its kubeconfig.")]
+
+
+def connect_member(kubeconfig: Path, context: str | None) -> "Client":
+    from escadre.kube.client import Client
+    from escadre.kube.kubeconfig import load_kubeconfig
+
+    return Client(load_kubeconfig([kubeconfig], context))
+
+
+@app.command()
+def join(
+    name: Name,
+    cluster_kubeconfig: Annotated[Path, typer.Option(help="The member's kubeconfig. It is used once, and not stored.")],
+    cluster_context: ClusterContext = None,
+    cluster_provider: Annotated[str, typer.Option(help="Who hosts the member.")] = "",
+    cluster_region: Annotated[str, typer.Option(help="The member's region.")] = "",
+    cluster_zones: Annotated[list[str] | None, typer.Option(help="Its zones, separated by commas.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label. Repeatable.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Add a cluster to the fleet. The hub will reach it with the token of a new service account."""
+    from escadre.operations import membership
+
+    labels = {}
+    for pair in _split(label):
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise typer.BadParameter(f"{pair!r} is not KEY=VALUE", param_hint="--label")
+        labels[key] = value
+
+    async def work() -> membership.Joined:
+        async with (
+            connect_hub(kubeconfig, context) as hub,
+            connect_member(cluster_kubeconfig, cluster_context) as member,
+        ):
+            zones = _split(cluster_zones)
+            return await membership.join(
+                hub, member, name, labels=labels, provider=cluster_provider, region=cluster_region, zones=zones
+            )
+
+    joined = run(work())
+    print(f"Joined {joined.name} ({joined.server}).")
+    print(f"Its kubeconfig was used once, to make the service account {joined.service_account}, and is not stored.")
+    print(f"That account has full rights on {joined.name}. Its token is in the hub's Secret {joined.secret}.")
+    if joined.token_expires:
+        print(f"The token expires at {joined.token_expires}. Put a new one in that Secret before then.")
+
+
+@app.command()
+def unjoin(
+    name: Name,
+    keep_workloads: Annotated[
+        bool, typer.Option("--keep-workloads", help="Leave what was propagated running.")
+    ] = False,
+    cluster_kubeconfig: Annotated[
+        Path | None, typer.Option(help="The member's kubeconfig, to remove the service account that join made.")
+    ] = None,
+    cluster_context: ClusterContext = None,
+    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the clean-up.")] = 60.0,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Take a cluster out of the fleet, and delete from it what was propagated there, except namespaces."""
+    from contextlib import nullcontext
+
+    from escadre.operations import membership
+
+    async def preview() -> dict[str, int]:
+        async with connect_hub(kubeconfig, context) as hub:
+            return await membership.deleted_by_unjoin(hub, name)
+
+    async def work() -> membership.Unjoined:
+        async with (
+            connect_hub(kubeconfig, context) as hub,
+            connect_member(cluster_kubeconfig, cluster_context) if cluster_kubeconfig else nullcontext() as member,
+        ):
+            return await membership.unjoin(hub, name, keep_workloads=keep_workloads, member=member, timeout=timeout)
+
+    if not yes and sys.stdin.isatty():
+        doomed = run(preview())
+        if doomed and not keep_workloads:
+            counts = ", ".join(f"{kind} ({count})" for kind, count in sorted(doomed.items()))
+            progress(f"This deletes from {name}: {counts}. With --keep-workloads they would stay.")
+        else:
+            progress(f"Nothing that runs on {name} will be deleted.")
+        typer.confirm(f"Unjoin {name}?", abort=True, err=True)
+
+    unjoined = run(work())
+    if not unjoined.reachable:
+        print(f"Unjoined {name}. It was not ready, so whatever was propagated to it is still there.")
+    elif keep_workloads:
+        print(f"Unjoined {name}. Its workloads keep running, and are no longer managed.")
+    else:
+        print(f"Unjoined {name}. What was propagated to it is deleted, except namespaces and preserved objects.")
+    if not unjoined.account_removed:
+        print(f"The hub's service account stays on {name}; with --cluster-kubeconfig, unjoin removes that too.")
+
+
+@app.command()
+def clusters(output: Output = Format.TEXT, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """List the fleet: readiness, version, nodes, and how much of each cluster is requested."""
+    from escadre.operations.clusters import list_clusters
+
+    async def work() -> "list[ClusterRow]":
+        async with connect_hub(kubeconfig, context) as hub:
+            return await list_clusters(hub)
+
+    rows = run(work())
+    if output is not Format.TEXT:
+        print_data({"clusters": rows}, output)
+    elif not rows:
+        progress("No cluster has joined. Add one with `escadre join NAME --cluster-kubeconfig FILE`.")
+    else:
+        header = ("NAME", "STATUS", "MODE", "VERSION", "NODES", "CPU", "MEMORY", "REGION", "LABELS")
+        print_table(header, map(_cells, rows))
+        for row in rows:
+            if not row.ready:
+                progress(f"{row.name}: {row.message}")
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [part for value in values or () for part in value.split(",") if part]
+
+
+def _cells(row: "ClusterRow") -> tuple[str, ...]:
+    return (
+        row.name,
+        "Leaving" if row.deleting else "Ready" if row.ready else "NotReady",
+        row.mode,
+        row.version or "-",
+        f"{row.ready_nodes}/{row.nodes}",
+        _share(row, "cpu", 1, ""),
+        _share(row, "memory", 2**30, "Gi"),
+        row.region or "-",
+        ",".join(f"{key}={value}" for key, value in sorted(row.labels.items())) or "-",
+    )
+
+
+def _share(row: "ClusterRow", resource: str, unit: int, suffix: str) -> str:
+    from escadre.dialects.quantities import parse_quantity
+
+    if resource not in row.allocatable:
+        return "-"
+    used, total = (float(parse_quantity(side.get(resource, 0)) / unit) for side in (row.allocated, row.allocatable))
+    return f"{round(used, 1):g}/{round(total, 1):g}{suffix}"

@@ -1,0 +1,189 @@
+"""Runs a `Member` at the hub for each Push Cluster, with the credentials that the Cluster names."""
+
+import asyncio
+import base64
+from typing import NamedTuple
+
+import structlog
+
+from escadre.api.cluster import CLUSTERS, Cluster
+from escadre.api.names import cluster_of, execution_namespace
+from escadre.api.work import WORKS, Work
+from escadre.dialects.objects import Key, Object
+from escadre.errors import EscadreError
+from escadre.kinds.interpreters import Interpreters
+from escadre.kube.builtin import SECRETS
+from escadre.kube.caches import Caches
+from escadre.kube.controller import Controller, Retry
+from escadre.kube.endpoint import Endpoint, token_endpoint
+from escadre.kube.errors import Forbidden
+from escadre.kube.events import Recorder
+from escadre.kube.informer import Informer
+from escadre.member.cluster_status import with_readiness, write_status
+from escadre.member.engine import member_client
+from escadre.member.member import Member
+from escadre.member.readiness import Verdict
+from escadre.member.settings import MemberSettings
+from escadre.member.works import BY_NAMESPACE, index_works, let_go
+
+log = structlog.get_logger()
+
+
+class Unconnectable(EscadreError):
+    """A Cluster that does not say enough to reach its member."""
+
+
+def endpoint_of(cluster: Cluster, secret: Object | None) -> Endpoint:
+    spec = cluster.spec
+    if not spec.api_endpoint:
+        raise Unconnectable("the Cluster has no spec.apiEndpoint; a Push cluster needs one")
+    if spec.secret_ref is None:
+        raise Unconnectable("the Cluster has no spec.secretRef; a Push cluster needs one")
+    named = f"the Secret {spec.secret_ref.namespace}/{spec.secret_ref.name}"
+    if secret is None:
+        raise Unconnectable(f"{named} does not exist; create it with the keys token and caBundle")
+    data = secret.get("data") or {}
+    token, ca = (base64.b64decode(data.get(key) or "").decode(errors="replace") for key in ("token", "caBundle"))
+    if not token.strip():
+        raise Unconnectable(f"{named} has no token; add one under that key")
+    if not ca and not spec.insecure_skip_tls_verification:
+        raise Unconnectable(f"{named} has no caBundle; add the member's CA certificate under that key")
+    insecure = spec.insecure_skip_tls_verification
+    return token_endpoint(
+        spec.api_endpoint, token, ca, insecure=insecure, proxy_url=spec.proxy_url, proxy_headers=spec.proxy_header
+    )
+
+
+async def serve_push_members(
+    caches: Caches, interpreters: Interpreters, recorder: Recorder, settings: MemberSettings
+) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        await _PushMembers(caches, tasks, interpreters, recorder, settings).run()
+
+
+class _SecretWatch(NamedTuple):
+    key: Key
+    informer: Informer[Object]
+    task: asyncio.Task[None]
+
+
+class _Running(NamedTuple):
+    uid: str
+    member: Member
+    task: asyncio.Task[None]
+
+
+class _PushMembers:
+    def __init__(
+        self,
+        caches: Caches,
+        tasks: asyncio.TaskGroup,
+        interpreters: Interpreters,
+        recorder: Recorder,
+        settings: MemberSettings,
+    ) -> None:
+        self._caches = caches
+        self._tasks = tasks
+        self._interpreters = interpreters
+        self._recorder = recorder
+        self._settings = settings
+        self._clusters = caches.of(CLUSTERS, Cluster)
+        self._works = caches.of(WORKS, Work)
+        self._secrets: dict[str, _SecretWatch] = {}
+        self._running: dict[str, _Running] = {}
+        self._queue = Controller("push-members", self._reconcile)
+
+    async def run(self) -> None:
+        index_works(self._works)
+        await self._clusters.wait_synced()
+        await self._works.wait_synced()
+        self._clusters.subscribe(self._cluster_changed)
+        self._works.subscribe(self._work_changed)
+        await self._queue.run()
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
+        if cluster := new or old:
+            self._queue.add(cluster.metadata.name)
+
+    def _work_changed(self, _old: Work | None, new: Work | None) -> None:
+        if new and new.deleting and (name := cluster_of(new.metadata.namespace)) and name not in self._running:
+            self._queue.add(name)
+
+    async def _reconcile(self, name: str) -> None:
+        cluster = self._clusters.get(Key("", name))
+        if cluster is None or cluster.spec.sync_mode != "Push":
+            await self._stop(name)
+            self._watch_secret(name, None)
+            return
+        try:
+            self._require_unique(cluster)
+            await self._connect(cluster, endpoint_of(cluster, self._secret(cluster)))
+        except Unconnectable as problem:
+            await self._stop(name)
+            verdict = Verdict(False, "StatusCollectionFailed", str(problem))
+            await write_status(self._clusters, cluster, with_readiness(cluster, verdict))
+            if cluster.deleting:
+                for work in self._works.lookup(BY_NAMESPACE, execution_namespace(name)):
+                    if work.deleting:
+                        await let_go(self._works, work)
+            self._queue.add_after(name, self._settings.status_interval)
+
+    def _require_unique(self, cluster: Cluster) -> None:
+        twins = [other for other in self._clusters.all() if cluster.spec.id and other.spec.id == cluster.spec.id]
+        first = min(
+            twins, key=lambda twin: (twin.metadata.creation_timestamp, not twin.ready, twin.key), default=cluster
+        )
+        if first.key != cluster.key:
+            raise Unconnectable(f"the Cluster {first.metadata.name} has the same spec.id; delete one of the two")
+
+    def _secret(self, cluster: Cluster) -> Object | None:
+        ref = cluster.spec.secret_ref
+        watch = self._watch_secret(cluster.metadata.name, Key(ref.namespace, ref.name) if ref else None)
+        if watch is None:
+            return None
+        if isinstance(watch.informer.error, Forbidden) and not watch.informer.synced:
+            raise Unconnectable(f"the Secret {watch.key} cannot be read: {watch.informer.error}")
+        if not watch.informer.synced:
+            raise Retry("the Secret is not read yet")
+        return watch.informer.get(watch.key)
+
+    def _watch_secret(self, name: str, key: Key | None) -> _SecretWatch | None:
+        watch = self._secrets.get(name)
+        if watch and watch.key != key:
+            self._secrets.pop(name).task.cancel()
+        if key and name not in self._secrets:
+            hub, selector = self._caches.client, f"metadata.name={key.name}"
+            informer = Informer(hub, SECRETS, lambda secret: secret, namespace=key.namespace, fields=selector)
+            informer.subscribe(lambda _old, _new: self._queue.add(name))
+            self._secrets[name] = _SecretWatch(key, informer, self._tasks.create_task(informer.run()))
+        return self._secrets.get(name)
+
+    async def _connect(self, cluster: Cluster, endpoint: Endpoint) -> None:
+        name, running = cluster.metadata.name, self._running.get(cluster.metadata.name)
+        if running and running.uid == cluster.metadata.uid and not running.task.done():
+            client = running.member.client
+            if client.endpoint == endpoint:
+                return
+            # Another address may be another cluster, so nothing that was learnt carries over to it.
+            if client.endpoint.server == endpoint.server:
+                client.set_endpoint(endpoint)
+                running.member.credentials_changed()
+                return
+        await self._stop(name)
+        client = member_client(endpoint)
+        member = Member(cluster, self._caches, self._works, client, self._interpreters, self._recorder, self._settings)
+        task = self._tasks.create_task(self._serve(name, member), name=f"member {name}")
+        self._running[name] = _Running(cluster.metadata.uid, member, task)
+
+    async def _serve(self, name: str, member: Member) -> None:
+        try:
+            async with member.client:
+                await member.run()
+        except Exception:
+            log.exception("member crashed, and will be started again", cluster=name)
+            self._queue.add_after(name, self._settings.status_interval)
+
+    async def _stop(self, name: str) -> None:
+        if running := self._running.pop(name, None):
+            running.task.cancel()
+            await asyncio.wait([running.task])

@@ -1,0 +1,49 @@
+"""Whether a member is ready: one probe, and the damping that keeps a blip from moving workloads."""
+
+from typing import NamedTuple
+
+from escadre.kube.client import Client
+from escadre.kube.errors import ApiError, KubeError, NotFound
+from escadre.member.settings import MemberSettings
+
+_PROBE_SECONDS = 5.0
+
+
+class Verdict(NamedTuple):
+    ready: bool
+    reason: str
+    message: str
+
+
+READY = Verdict(True, "ClusterReady", "cluster is healthy and ready to accept workloads")
+
+
+async def probe(client: Client) -> Verdict:
+    try:
+        try:
+            await client.request("GET", "/readyz", timeout=_PROBE_SECONDS)
+        except NotFound:
+            await client.request("GET", "/healthz", timeout=_PROBE_SECONDS)
+    except KubeError as error:
+        if isinstance(error, ApiError) and error.code >= 500:
+            return Verdict(False, "ClusterNotReady", f"cluster is reachable, but its health check says {error.code}")
+        return Verdict(False, "ClusterNotReachable", f"cluster is not reachable: {error}")
+    return READY
+
+
+class Damper:
+    """The first probe counts at once. After that, readiness turns only on an unbroken run of contrary probes."""
+
+    def __init__(self, settings: MemberSettings) -> None:
+        self.verdict: Verdict | None = None
+        self._settings = settings
+        self._contrary_since: float | None = None
+
+    def observe(self, probed: Verdict, now: float) -> None:
+        if self.verdict is not None and probed.ready != self.verdict.ready:
+            if self._contrary_since is None:
+                self._contrary_since = now
+            threshold = self._settings.success_threshold if probed.ready else self._settings.failure_threshold
+            if now - self._contrary_since < threshold:
+                return
+        self.verdict, self._contrary_since = probed, None

@@ -1,0 +1,136 @@
+"""The objects that we manage on one member, watched kind by kind and kept small."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from escadre.api import marks
+from escadre.dialects.objects import Key, Object, Ref, Resource, annotations_of, labels_of, ref_of
+from escadre.kube.client import Client
+from escadre.kube.errors import KubeError, NotFound
+from escadre.kube.informer import Informer
+
+DIGEST = "escadre.io/manifest-digest"
+
+_FIRST_LIST_SECONDS = 2.0
+
+
+class Identity(NamedTuple):
+    """An object on a member, whichever version it is read in."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+
+def identity_of(ref: Ref) -> Identity:
+    return Identity(ref.group, ref.kind, ref.namespace, ref.name)
+
+
+class Live(msgspec.Struct, frozen=True, gc=False):
+    """A member's object: its marks at hand, and the whole as JSON, which takes a fraction of the room of dicts."""
+
+    ref: Ref
+    uid: str
+    version: str
+    deleting: bool
+    managed: bool
+    owner: Key | None
+    owner_id: str
+    digest: str
+    content: int  # a hash that a change of status alone does not move
+    encoded: bytes
+
+    def decode(self) -> Object:
+        obj: Object = msgspec.json.decode(self.encoded)
+        return obj
+
+
+def compact(obj: Object) -> Live:
+    metadata, labels, annotations = obj["metadata"], labels_of(obj), annotations_of(obj)
+    owner = Key(annotations.get(marks.WORK_NAMESPACE, ""), annotations.get(marks.WORK_NAME, ""))
+    content = {**obj, "status": None, "metadata": {**metadata, "resourceVersion": None, "managedFields": None}}
+    return Live(
+        ref=ref_of(obj),
+        uid=metadata.get("uid", ""),
+        version=metadata.get("resourceVersion", ""),
+        deleting="deletionTimestamp" in metadata,
+        managed=labels.get(marks.MANAGED) == "true",
+        owner=owner if all(owner) else None,
+        owner_id=labels.get(marks.WORK_ID, ""),
+        digest=annotations.get(DIGEST, ""),
+        content=hash(msgspec.json.encode(content, order="deterministic")),
+        # The encoder's buffer grows in steps; the copy has no slack.
+        encoded=bytes(memoryview(msgspec.json.encode(obj))),
+    )
+
+
+Handler = Callable[[Live | None, Live | None], None]
+
+
+class StillListing(KubeError):
+    """What the member holds of a kind is not known yet. That says nothing about any object."""
+
+
+class _Watch(NamedTuple):
+    informer: Informer[Live]
+    task: asyncio.Task[None]
+    started: float
+
+
+class Watches:
+    """One informer per kind, started on first use. They run in `tasks` and end with it."""
+
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._watches: dict[Resource, _Watch] = {}
+        self._handlers: list[Handler] = []
+
+    def subscribe(self, handler: Handler) -> None:
+        """Subscribe before the first kind is watched."""
+        self._handlers.append(handler)
+
+    def running(self, resource: Resource) -> Informer[Live] | None:
+        watch = self._watches.get(resource)
+        return watch.informer if watch and watch.informer.synced else None
+
+    async def synced(self, resource: Resource) -> Informer[Live]:
+        """Waits briefly for a first list, and only once: a kind that cannot be listed must not hold the workers."""
+        watch = self._watches.get(resource) or self._start(resource)
+        informer = watch.informer
+        if not informer.synced:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(watch.started + _FIRST_LIST_SECONDS - time.monotonic()):
+                    await informer.wait_synced()
+        if informer.synced:
+            return informer
+        if informer.error is None:
+            raise StillListing(f"the member has not listed its {resource.plural} yet")
+        raise KubeError(f"cannot watch {resource.plural} on the member: {informer.error}")
+
+    def drop_vanished(self) -> None:
+        """Stop watching kinds that the member no longer serves. One that returns gets a fresh watch."""
+        for resource, watch in list(self._watches.items()):
+            gone = self._client.discovery.apis.exact(resource.api_version, resource.kind) is None
+            if gone or isinstance(watch.informer.error, NotFound):
+                del self._watches[resource]
+                watch.task.cancel()
+                for live in watch.informer.all():
+                    self._announce(live, None)
+
+    def _start(self, resource: Resource) -> _Watch:
+        informer = Informer(self._client, resource, compact, labels=f"{marks.MANAGED}=true", keep_managed_fields=True)
+        informer.subscribe(self._announce)
+        task = self._tasks.create_task(informer.run(), name=f"watch managed {resource.plural}")
+        watch = self._watches[resource] = _Watch(informer, task, time.monotonic())
+        return watch
+
+    def _announce(self, old: Live | None, new: Live | None) -> None:
+        for handler in self._handlers:
+            handler(old, new)

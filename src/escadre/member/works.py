@@ -1,0 +1,310 @@
+"""Works, as an adapter over the engine: applies each one to its member, and cleans up after it."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from escadre.api import marks
+from escadre.api.cluster import Cluster
+from escadre.api.meta import find_condition
+from escadre.api.work import Work
+from escadre.dialects.objects import Key, Object, Ref
+from escadre.errors import EscadreError
+from escadre.kinds.interpreters import Interpreters
+from escadre.kube.client import Client
+from escadre.kube.controller import Controller, Retry
+from escadre.kube.errors import Conflict, NotFound, UnknownKind
+from escadre.kube.events import Recorder
+from escadre.kube.informer import Informer
+from escadre.member import manifests
+from escadre.member.engine import Change, Ending, Engine, Owner
+from escadre.member.manifests import refs_of, suspended
+from escadre.member.pacing import Pacing
+from escadre.member.preserved import holds_preserved, note_preserved
+from escadre.member.watches import Identity, Live, StillListing, identity_of
+from escadre.member.work_status import Attempt, Item, WorkReporter, subject
+
+BY_NAMESPACE = "member/namespace"
+_BY_OBJECT = "member/object"
+
+_MERGE_SECONDS = 0.3  # a member's changes within this time make one status write
+_QUIET_TRIES = 3  # a namespace or CRD is often just behind its objects: that is no failure to report yet
+
+
+def index_works(works: Informer[Work]) -> None:
+    """Call once on an informer, however many members share it."""
+    works.add_index(BY_NAMESPACE, lambda work: [work.metadata.namespace])
+    works.add_index(_BY_OBJECT, lambda work: {(work.metadata.namespace, *identity_of(ref)) for ref in refs_of(work)})
+
+
+async def let_go(works: Informer[Work], work: Work) -> None:
+    """Drop our finalizer, and with it any duty to the member."""
+    if marks.WORK_FINALIZER in work.metadata.finalizers:
+        rest = [name for name in work.metadata.finalizers if name != marks.WORK_FINALIZER]
+        with suppress(NotFound):
+            await works.patch(work.key, {"metadata": {"finalizers": rest}}, version=work.metadata.resource_version)
+
+
+class WorkSync:
+    """The Works of one execution namespace. `cluster()` gives its Cluster, and `ready()` whether to touch it."""
+
+    def __init__(
+        self,
+        namespace: str,
+        works: Informer[Work],
+        client: Client,
+        tasks: asyncio.TaskGroup,
+        interpreters: Interpreters,
+        recorder: Recorder,
+        *,
+        cluster: Callable[[], Cluster],
+        ready: Callable[[], bool],
+    ) -> None:
+        self._namespace = namespace
+        self._works = works
+        self._recorder = recorder
+        self._cluster = cluster
+        self._ready = ready
+        self._engine = Engine(client, tasks, interpreters, self._wants)
+        self._engine.watches.subscribe(self._member_changed)
+        self._reporter = WorkReporter(works, self._engine, interpreters, recorder)
+        self._queue = Controller("work", self._reconcile, workers=8)
+        self._pacing = Pacing()
+        self._final_statuses: dict[Key, dict[Identity, Object]] = {}  # of Jobs that were deleted after they ended
+
+    async def run(self) -> None:
+        unsubscribe = self._works.subscribe(self._work_changed)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._queue.run())
+                tasks.create_task(self._reporter.queue.run())
+        finally:
+            unsubscribe()
+
+    def revisit(self, api_version: str = "", kind: str = "") -> None:
+        """Look again at the Works that hold a kind, or at all."""
+        for work in self._works.lookup(BY_NAMESPACE, self._namespace):
+            if not kind or any(ref[:2] == (api_version, kind) for ref in refs_of(work)):
+                self._queue.add(work.key, priority=_priority(work))
+
+    def apis_changed(self) -> None:
+        self._engine.watches.drop_vanished()
+        self.retry_failed()
+
+    def retry_failed(self) -> None:
+        for key in self._pacing.failing():
+            self._queue.add(key, priority=-1)
+
+    def _wants(self, owner: Key, identity: Identity) -> bool:
+        work = self._works.get(owner)
+        return work is not None and any(identity == self._identity(ref) for ref in refs_of(work))
+
+    def _identity(self, ref: Ref) -> Identity:
+        resource = self._engine.client.discovery.apis.preferred(ref.group, ref.kind)
+        return identity_of(ref._replace(namespace="") if resource and not resource.namespaced else ref)
+
+    def _work_changed(self, old: Work | None, new: Work | None) -> None:
+        work = new or old
+        if work is None or work.metadata.namespace != self._namespace:
+            return
+        if old and new and _instructions(old) == _instructions(new):
+            return
+        self._pacing.forget(work.key)
+        self._queue.add(work.key, priority=_priority(work) if old is None else 0)
+
+    def _member_changed(self, old: Live | None, new: Live | None) -> None:
+        live = new or old
+        assert live is not None
+        identity = identity_of(live.ref)
+        keys = {work.key for work in self._works.lookup(_BY_OBJECT, (self._namespace, *identity))}
+        if live.owner and live.owner.namespace == self._namespace and self._works.get(live.owner):
+            keys.add(live.owner)
+            if new is None and live.ref.kind == "Job":
+                status = live.decode().get("status", {})
+                if manifests.finished(live.ref, status):
+                    self._final_statuses.setdefault(live.owner, {})[identity] = status
+        if new and old is None and identity[:2] == ("", "Namespace"):
+            for key in self._pacing.failing():
+                if (work := self._works.get(key)) and any(ref.namespace == identity.name for ref in refs_of(work)):
+                    self._queue.add(key)
+        if new and self._engine.is_own_write(new):
+            return
+        for key in keys:
+            if not (old and new and old.content == new.content):
+                self._queue.add_after(key, self._pacing.until_repair(key), priority=0 if old else -1)
+            self._reporter.queue.add_after(key, _MERGE_SECONDS)
+
+    async def _reconcile(self, key: Key) -> None:
+        work = self._works.get(key)
+        if work is None:
+            self._reporter.attempts.pop(key, None)
+            self._final_statuses.pop(key, None)
+            self._pacing.forget(key)
+        elif work.deleting:
+            await self._clean_up(work)
+        elif not self._ready():
+            shown = find_condition(work.status.conditions, "Dispatching")
+            if suspended(work) != (shown is not None and shown.status == "False"):
+                self._report(key, Attempt(work.metadata.uid, work.metadata.generation, applied=False))
+        else:
+            try:
+                await (self._observe(work) if suspended(work) else self._dispatch(work))
+            except StillListing:
+                self._queue.add_after(key, 0.5, priority=_priority(work))
+
+    async def _observe(self, work: Work) -> None:
+        refs = refs_of(work)
+        for ref in refs:
+            try:
+                await self._engine.watch(ref)
+            except StillListing:
+                raise
+            except EscadreError as error:
+                self._queue.add_after(work.key, self._pacing.failed(work.key, [error]))
+        items = tuple(Item(final_status=self._final_status(work, ref)) for ref in refs)
+        self._report(work.key, Attempt(work.metadata.uid, work.metadata.generation, items, applied=False))
+
+    async def _dispatch(self, work: Work) -> None:
+        refs = refs_of(work)
+        listed = set(refs) if manifests.hand_written(work) else set()
+        work = await self._record(work, manifests.inventory(work) | listed)
+        owner, key = _owner(work), work.key
+        applied = find_condition(work.status.conditions, "Applied")
+        if applied and applied.observed_generation != work.metadata.generation:
+            applied = None
+        recreated = applied is not None and applied.reason.startswith("ReCreate")
+        earlier = self._reporter.attempts.get(key)
+        if earlier and earlier[:2] == (work.metadata.uid, work.metadata.generation):
+            recreated = recreated or earlier.recreated
+        was_applied = applied is not None and applied.status == "True"
+
+        items: list[Item] = []
+        failures: list[tuple[Ref, EscadreError]] = []
+        seen: set[Identity] = set()
+        for ref, manifest in zip(refs, work.spec.workload.manifests, strict=True):
+            final = self._final_status(work, ref)
+            try:
+                manifest = manifests.sendable(manifest)
+                if (identity := self._identity(ref)) in seen:
+                    raise manifests.Malformed("the Work lists it twice")
+                seen.add(identity)
+                overwrite = manifests.overwrites(work, manifest)
+                change, digest = await self._engine.apply(manifest, owner, overwrite=overwrite, create=final is None)
+            except StillListing:
+                raise
+            except EscadreError as error:
+                failures.append((ref, error))
+                items.append(Item())
+                recreated = recreated or (was_applied and isinstance(error, Ending | NotFound))
+                continue
+            items.append(Item(final_status=final) if change is Change.LEFT_ABSENT else Item(digest))
+            put_back = was_applied and change is Change.CREATED
+            recreated = recreated or put_back
+            if put_back or (was_applied and change in (Change.REPAIRED, Change.UPDATED)):
+                self._pacing.repaired(key)
+
+        held = {self._identity(ref) for ref in refs}
+        stuck = await self._remove(work, (r for r in manifests.ever_applied(work) if self._identity(r) not in held))
+        problems = [f"{ref}: {error}" for ref, error in failures]
+        problems += [f"{ref} could not be removed: {error}" for ref, error in stuck]
+        attempt = Attempt(work.metadata.uid, work.metadata.generation, tuple(items), tuple(problems), recreated)
+        self._conclude(key, attempt, [error for _, error in failures + stuck])
+        await self._record(work, listed | {ref for ref, _ in stuck})
+
+    def _conclude(self, key: Key, attempt: Attempt, errors: list[EscadreError]) -> None:
+        if errors:
+            self._queue.add_after(key, self._pacing.failed(key, errors), priority=-1)
+            passing = all(isinstance(error, NotFound | UnknownKind | Conflict) for error in errors)
+            if passing and self._pacing.failures(key) <= _QUIET_TRIES:
+                return
+        else:
+            self._pacing.succeeded(key)
+        self._report(key, attempt)
+
+    def _report(self, key: Key, attempt: Attempt) -> None:
+        if self._reporter.attempts.get(key) == attempt:
+            self._reporter.queue.add_after(key, _MERGE_SECONDS)
+        else:
+            self._reporter.attempts[key] = attempt
+            self._reporter.queue.add(key, priority=1)
+
+    def _final_status(self, work: Work, ref: Ref) -> Object | None:
+        status = self._final_statuses.get(work.key, {}).get(identity_of(ref)) or manifests.reported_status(work, ref)
+        return status if manifests.finished(ref, status) else None
+
+    async def _record(self, work: Work, inventory: set[Ref]) -> Work:
+        """Store on the Work what a clean-up will need, before the member is touched."""
+        metadata: Object = {}
+        if not work.metadata.labels.get(marks.WORK_ID):
+            metadata["labels"] = {marks.WORK_ID: work.metadata.uid}
+        if marks.WORK_FINALIZER not in work.metadata.finalizers:
+            metadata["finalizers"] = [*work.metadata.finalizers, marks.WORK_FINALIZER]
+        if inventory != manifests.inventory(work):
+            metadata["annotations"] = {manifests.INVENTORY: manifests.inventory_text(inventory)}
+        if not metadata:
+            return work
+        return await self._works.patch(work.key, {"metadata": metadata}, version=work.metadata.resource_version)
+
+    async def _clean_up(self, work: Work) -> None:
+        if marks.WORK_FINALIZER not in work.metadata.finalizers:
+            return
+        if self._ready():
+            if stuck := await self._remove(work, {*refs_of(work), *manifests.ever_applied(work)}):
+                for ref, error in stuck:
+                    if not isinstance(error, Conflict):
+                        self._recorder.warn(subject(work), "SyncFailed", f"{ref} could not be removed: {error}")
+                raise Retry(stuck[0][1])
+        elif not self._cluster().deleting:
+            return
+        await let_go(self._works, work)
+
+    async def _remove(self, work: Work, refs: Iterable[Ref]) -> list[tuple[Ref, EscadreError]]:
+        """Delete or release the objects, and give those for which that failed."""
+        stuck = []
+        for ref in sorted(refs):
+            try:
+                live = await self._engine.owned(ref, _owner(work)) if ref.name else None
+                if live is None:
+                    continue
+                if await self._keeps(work, live):
+                    if live.ref.namespace:
+                        await note_preserved(self._engine.client, live.ref)
+                    await self._engine.release(live)
+                else:
+                    await self._engine.delete(live)
+            except EscadreError as error:
+                stuck.append((ref, error))
+        return stuck
+
+    async def _keeps(self, work: Work, live: Live) -> bool:
+        cluster = self._cluster()
+        if work.spec.preserve_resources_on_deletion:
+            return True
+        if cluster.deleting and (
+            marks.KEEP_WORKLOADS in cluster.metadata.annotations or marks.NAMESPACE_SYNC in work.metadata.labels
+        ):
+            return True
+        if (live.ref.group, live.ref.kind) != ("", "Namespace"):
+            return False
+        # In this order, because a preserving Work leaves its note on the Namespace before it goes. A note that is
+        # newer than `live` fails the delete, which is guarded by its version.
+        return any(
+            other.spec.preserve_resources_on_deletion and any(ref.namespace == live.ref.name for ref in refs_of(other))
+            for other in self._works.lookup(BY_NAMESPACE, self._namespace)
+        ) or await holds_preserved(self._engine.client, live.decode())
+
+
+def _owner(work: Work) -> Owner:
+    return Owner(work.key, work.metadata.labels.get(marks.WORK_ID) or work.metadata.uid)
+
+
+def _instructions(work: Work) -> object:
+    """All of a Work but its status."""
+    meta = work.metadata
+    return meta.uid, meta.generation, meta.labels, meta.annotations, meta.finalizers, meta.deletion_timestamp
+
+
+def _priority(work: Work) -> int:
+    """After a restart or an outage, what is waiting goes ahead of what only needs checking."""
+    applied = find_condition(work.status.conditions, "Applied")
+    return -1 if applied and applied.observed_generation == work.metadata.generation and not work.deleting else 0

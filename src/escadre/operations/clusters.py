@@ -1,0 +1,58 @@
+"""The fleet at a glance."""
+
+import msgspec
+
+from escadre.api.cluster import CLUSTERS, Cluster, NodeSummary, ResourceSummary
+from escadre.api.meta import find_condition, parse
+from escadre.kube.client import Client
+from escadre.operations.install import require_installed
+
+
+class ClusterRow(msgspec.Struct, frozen=True, rename="camel"):
+    """One entry of `escadre clusters -o json`: fields may be added, never changed."""
+
+    name: str
+    mode: str
+    ready: bool
+    reason: str
+    message: str
+    deleting: bool
+    version: str
+    endpoint: str
+    provider: str
+    region: str
+    zones: tuple[str, ...]
+    labels: dict[str, str]
+    nodes: int
+    ready_nodes: int
+    allocatable: dict[str, str]
+    allocated: dict[str, str]
+
+
+async def list_clusters(hub: Client) -> list[ClusterRow]:
+    await require_installed(hub)
+    return sorted((_row(parse(obj, Cluster)) for obj in await hub.list(CLUSTERS)), key=lambda row: row.name)
+
+
+def _row(cluster: Cluster) -> ClusterRow:
+    spec, status = cluster.spec, cluster.status
+    ready = find_condition(status.conditions, "Ready")
+    nodes, resources = status.node_summary or NodeSummary(), status.resource_summary or ResourceSummary()
+    return ClusterRow(
+        name=cluster.metadata.name,
+        mode=spec.sync_mode,
+        ready=cluster.ready,
+        reason=ready.reason if ready else "NotProbed",
+        message=ready.message if ready else "it has not been probed yet; is `escadre run` running?",
+        deleting=cluster.deleting,
+        version=status.kubernetes_version,
+        endpoint=spec.api_endpoint,
+        provider=spec.provider,
+        region=spec.region,
+        zones=spec.all_zones,
+        labels=cluster.metadata.labels,
+        nodes=nodes.total_num,
+        ready_nodes=nodes.ready_num,
+        allocatable={name: str(amount) for name, amount in resources.allocatable.items()},
+        allocated={name: str(amount) for name, amount in resources.allocated.items()},
+    )
