@@ -51,8 +51,12 @@ def notice_lines(plan: Plan, *, with_resources: bool) -> Iterator[Line]:
 
 
 def resource_lines(plan: Plan, *, manifests: bool) -> Iterator[Line]:
+    told_below = {str(error) for error in plan.errors}
     for resource in plan.resources:
-        yield from _resource(resource, manifests)
+        if told_below.isdisjoint(resource.errors):
+            yield from _resource(resource, manifests)
+        else:
+            yield [(str(resource.ref), "title"), ("  (invalid, and left out)", "bad")]
         yield []
     if plan.resources or not plan.errors:
         yield _summary(plan)

@@ -55,6 +55,8 @@ async def _deliver(world: World, entry: Entry, cluster: Cluster, autoscaled: boo
         rendered = await render_share(source, spec, cluster, world.interpreters, autoscaled=autoscaled)
     except EscadreError as error:
         return str(error)
+    except (AttributeError, TypeError):  # No API server has checked this object, or what the overrides made of it.
+        return f"a field of this {result.kind} has the wrong type, in the template or after its overrides"
     if isinstance(rendered, OverrideFailure):
         return rendered.message
     result.warnings += [warning for warning in rendered.warnings if warning not in result.warnings]
