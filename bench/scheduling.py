@@ -7,7 +7,6 @@ take more than 20 times as long.
 """
 
 import random
-import statistics
 import sys
 import time
 
@@ -19,7 +18,7 @@ from escadre.planning.scheduling import Placed, Request, schedule, view
 SIZES = (100, 300, 1000)
 BUDGET_MS = 1.0
 MAX_GROWTH = 20
-ROUNDS = 15
+ROUNDS = 20
 
 DYNAMIC = {"replicaScheduling": {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}}
 AGGREGATED = {"replicaScheduling": {"replicaDivisionPreference": "Aggregated"}}
@@ -97,6 +96,7 @@ def scenarios(size):
     yield case("spread by cluster", DYNAMIC | spread(cluster=(3, 5)))
     yield case("spread by cluster, static", static | spread(cluster=(3, 5)))
     yield case("spread by region", DYNAMIC | spread(region=(3, 5), cluster=(6, 10)))
+    yield case("spread by region, static", static | spread(region=(3, 5), cluster=(6, 10)))
     yield case("spread by region, half the fleet", spread(region=(2, 0), cluster=(size // 2, 0)))
     yield case("spread by zone", DYNAMIC | spread(zone=(3, 6), cluster=(6, 10)))
     yield case("spread by straddled zones", DYNAMIC | spread(zone=(5, 6), cluster=(4, 8)), zoned)
@@ -108,26 +108,29 @@ def scenarios(size):
 
 
 def milliseconds(request, fleet):
-    """The median over several rounds, each long enough for the clock."""
-    repeats, rounds = 2000 // len(fleet), []
-    for _ in range(ROUNDS):
-        start = time.process_time()
-        for _ in range(repeats):
-            schedule(request, fleet)
-        rounds.append((time.process_time() - start) * 1000 / repeats)
-    return statistics.median(rounds)
+    repeats = 1000 // len(fleet)
+    start = time.process_time()
+    for _ in range(repeats):
+        schedule(request, fleet)
+    return (time.process_time() - start) * 1000 / repeats
 
 
 def main():
+    cases = [case for size in SIZES for case in scenarios(size)]
+    for name, request, fleet, placeable in cases:
+        if isinstance(result := schedule(request, fleet), Placed) != placeable:
+            sys.exit(f"{name}, {len(fleet)} clusters: unexpected result {result}")
+
+    # Other processes can only add to a time, so the best round counts. Interleaving spreads their bursts evenly.
+    samples = {name: {size: [] for size in SIZES} for name, *_ in cases}
+    for _ in range(ROUNDS):
+        for name, request, fleet, _ in cases:
+            samples[name][len(fleet)].append(milliseconds(request, fleet))
+
     print(f"{'ms of CPU for one decision':36}{''.join(f'{size:>8}' for size in SIZES)}  growth")
     missed = False
-    for row in zip(*map(scenarios, SIZES), strict=True):
-        times = []
-        for name, request, fleet, placeable in row:
-            result = schedule(request, fleet)
-            if isinstance(result, Placed) != placeable:
-                sys.exit(f"{name}, {len(fleet)} clusters: unexpected result {result}")
-            times.append(milliseconds(request, fleet))
+    for name, by_size in samples.items():
+        times = [min(rounds) for rounds in by_size.values()]
         growth = times[-1] / times[0]
         over = times[0] >= BUDGET_MS or growth > MAX_GROWTH
         missed |= over

@@ -1,6 +1,5 @@
 """Kubernetes resource quantities (`500m`, `2Gi`, `1e3`), as exact fractions."""
 
-import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -11,13 +10,11 @@ from escadre.errors import EscadreError
 MAX_LENGTH = 64
 MAX_EXPONENT = 100
 
-_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
-_DECIMAL = {
-    suffix: Fraction(1000) ** power
-    for power, suffix in enumerate(("n", "u", "m", "", "k", "M", "G", "T", "P", "E"), start=-3)
-}
-_SUFFIXES = _BINARY | _DECIMAL
 _NANO = 10**9
+# What each suffix stands for, in billionths.
+_BINARY = {f"{letter}i": _NANO * 1024**power for power, letter in enumerate("KMGTPE", start=1)}
+_DECIMAL = {suffix: 1000**power for power, suffix in enumerate(("n", "u", "m", "", "k", "M", "G", "T", "P", "E"))}
+_SUFFIXES = _BINARY | _DECIMAL
 _QUANTITY = re.compile(
     r"(?P<number>[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))"
     r"(?:[eE](?P<exponent>[+-]?[0-9]+)|(?P<suffix>[KMGTPE]i|[numkMGTPE]?))"
@@ -43,8 +40,8 @@ def _parse(text: str) -> Fraction:
     exponent = int(found["exponent"] or 0)
     if abs(exponent) > MAX_EXPONENT:
         raise QuantityError(f"the exponent of {text!r} is beyond ±{MAX_EXPONENT}")
-    scale = _SUFFIXES[found["suffix"] or ""] * Fraction(10) ** exponent
-    return _to_nanos(Fraction(found["number"]) * scale)
+    scale = Fraction(_SUFFIXES[found["suffix"] or ""], _NANO) * Fraction(10) ** exponent
+    return Fraction(_nanos(Fraction(found["number"]) * scale), _NANO)
 
 
 def format_quantity(amount: Fraction, *, binary: bool = False) -> str:
@@ -52,16 +49,16 @@ def format_quantity(amount: Fraction, *, binary: bool = False) -> str:
 
     With `binary`, whole amounts from 1024 up use Ki, Mi and so on, or no suffix.
     """
-    amount = _to_nanos(amount)
-    if amount == 0:
+    nanos = _nanos(amount)
+    if nanos == 0:
         return "0"
-    whole_bytes = binary and amount.denominator == 1 and abs(amount) >= _BINARY["Ki"]
+    whole_bytes = binary and nanos % _NANO == 0 and abs(nanos) >= _BINARY["Ki"]
     for suffix, scale in reversed((_BINARY if whole_bytes else _DECIMAL).items()):
-        if amount % scale == 0:
-            return f"{amount // scale}{suffix}"
-    return str(amount)
+        if nanos % scale == 0:
+            return f"{nanos // scale}{suffix}"
+    return str(nanos // _NANO)
 
 
-def _to_nanos(amount: Fraction) -> Fraction:
-    nanos = math.ceil(abs(amount) * _NANO)
-    return Fraction(nanos if amount >= 0 else -nanos, _NANO)
+def _nanos(amount: Fraction) -> int:
+    size = -(-abs(amount.numerator) * _NANO // amount.denominator)
+    return size if amount.numerator >= 0 else -size

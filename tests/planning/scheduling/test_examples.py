@@ -14,7 +14,8 @@ ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples" / "placement"
 STATED = re.compile(
     r"(?:```yaml\n(?P<placement>[^`]*)```\n\n)?"
-    r"\[(?P<file>[\w-]+\.yaml)\]\(\.\./examples/placement/(?P=file)\), (?P<replicas>\d+) replicas: \*\*(?P<result>.+)\*\*"
+    r"\[(?P<file>[\w-]+\.yaml)\]\(\.\./examples/placement/(?P=file)\), "
+    r"(?P<replicas>\d+) replicas: \*\*(?P<result>.+)\*\*"
 )
 CLAIMS = {claim["file"]: claim for claim in STATED.finditer((ROOT / "docs" / "placement.md").read_text())}
 

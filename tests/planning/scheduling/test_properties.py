@@ -1,6 +1,7 @@
 """What holds for every decision, over seeded random fleets and policies."""
 
 import random
+from collections import Counter
 from itertools import combinations
 
 import pytest
@@ -9,7 +10,8 @@ from msgspec.structs import replace
 from escadre.planning.scheduling import Placed, Promises
 from harness.placing import AGGREGATED, DYNAMIC, EQUAL, binding, cluster, decide, shares, spread, static
 
-SEEDS = range(500)
+# The last few are rare cases in which new holders change what a spread selects.
+SEEDS = [*range(500), 3783, 4229, 4675, 7585, 9319, 11595]
 
 
 def random_fleet(rng):
@@ -59,8 +61,8 @@ def random_case(seed):
 
 @pytest.fixture(scope="module")
 def decisions():
-    cases = [random_case(seed) for seed in SEEDS]
-    return [(seed, spec, fleet, decide(spec, fleet)) for seed, (spec, fleet) in enumerate(cases)]
+    cases = {seed: random_case(seed) for seed in SEEDS}
+    return [(seed, spec, fleet, decide(spec, fleet)) for seed, (spec, fleet) in cases.items()]
 
 
 @pytest.fixture(scope="module")
@@ -101,10 +103,18 @@ def test_every_cluster_has_a_verdict_that_agrees_with_the_result(decisions):
 
 
 def test_deciding_twice_moves_nothing(placed):
+    """Between the two, added replicas are promised and removed ones give their room back."""
     for seed, spec, fleet, result in placed:
         promises, stored = Promises(), replace(spec, clusters=result.clusters)
         promises.promise("web", spec.clusters, stored, now=0)
-        assert shares(decide(stored, fleet, promised=promises.outstanding)) == shares(result), seed
+        removed = Counter({target.name: target.replicas for target in spec.clusters}) - Counter(shares(result))
+        afterwards = [with_more_room(member, removed[member.name]) for member in fleet]
+        assert shares(decide(stored, afterwards, promised=promises.outstanding)) == shares(result), seed
+
+
+def with_more_room(member, replicas):
+    spare = member.capacity.spare
+    return replace(member, capacity=replace(member.capacity, spare=spare | {"cpu": spare["cpu"] + 1000 * replicas}))
 
 
 def test_spread_bounds_hold_and_fail_only_when_no_selection_exists():

@@ -3,14 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from escadre.api.placement import AffinityTerm, ClusterAffinity
 from escadre.planning.affinity import Rule, affinity_rules, passing
-from escadre.planning.scheduling.candidates import Candidate, Task, rank
+from escadre.planning.scheduling.bounds import bounds_of
+from escadre.planning.scheduling.candidates import Candidate, Strategy, Task, preference, rank
 from escadre.planning.scheduling.decision import Refusal
 from escadre.planning.scheduling.division import Division, divide
 from escadre.planning.scheduling.spread import select
 from escadre.planning.scheduling.views import ClusterView
+
+_MAX_SETTLING_ROUNDS = 4
 
 
 class Group(msgspec.Struct, frozen=True):
@@ -50,10 +54,38 @@ def attempt(task: Task, group: Group, eligible: Mapping[str, ClusterView]) -> At
     if not ranked:
         return Attempt(group, ranked, None, Refusal("NoClusterFit", group.path, "no cluster is eligible"))
     # A cluster without a weight would get no replica, so it must not count towards a spread.
-    selected = select(task, [candidate for candidate in ranked if candidate.weight] if task.workload else ranked)
+    contenders = [candidate for candidate in ranked if candidate.weight] if task.workload else ranked
+    selected = select(task, contenders)
     if isinstance(selected, Refusal):
         return Attempt(group, ranked, None, selected)
-    return Attempt(group, ranked, selected, divide(task, selected))
+    outcome = divide(task, selected)
+    moves_replicas = task.strategy is Strategy.STATIC or len(group.tiers) > 1
+    if isinstance(outcome, Division) and task.replicas and moves_replicas and bounds_of(task.placement)[1]:
+        selected, outcome = _settled(task, contenders, selected, outcome)
+    return Attempt(group, ranked, selected, outcome)
+
+
+def _settled(
+    task: Task, contenders: Sequence[Candidate], selected: Sequence[Candidate], division: Division
+) -> tuple[Sequence[Candidate], Division]:
+    """Make now the moves that the next decision would make.
+
+    A spread over groups depends on who the holders are, and this decision changes that. Static weights
+    and overflow tiers would then move replicas to whichever better cluster the new selection let in.
+    """
+    steady = replace(task, request=replace(task.request, fresh=False))
+    for _ in range(_MAX_SETTLING_ROUNDS):
+        afterwards = [replace(candidate, holder=candidate.name in division.shares) for candidate in contenders]
+        following = select(steady, sorted(afterwards, key=preference))
+        if isinstance(following, Refusal):
+            break
+        names = {candidate.name for candidate in following}
+        reselected = [candidate for candidate in contenders if candidate.name in names]
+        redivided = divide(task, reselected)
+        if isinstance(redivided, Refusal) or redivided.shares == division.shares:
+            break
+        selected, division = reselected, redivided
+    return selected, division
 
 
 def _rules(affinity: ClusterAffinity | None, path: str) -> list[Rule[ClusterView]]:

@@ -68,7 +68,6 @@ def strategy_of(placement: Placement) -> Strategy:
 
 
 def rank(task: Task, tiers: Sequence[Sequence[ClusterView]]) -> list[Candidate]:
-    """Best first: the earlier overflow tier, the heavier static weight, holders, more room, the name."""
     weights = static_weights(task, tiers[0])
     default_weight = 0 if weights else 1
     measured = task.replicas > 0 and (task.strategy.needs_room or bool(task.placement.spread_constraints))
@@ -79,10 +78,13 @@ def rank(task: Task, tiers: Sequence[Sequence[ClusterView]]) -> list[Candidate]:
             name = cluster.name
             holder, held, weight = name in holders, holders.get(name, 0), weights.get(name, default_weight)
             room = held + cluster.capacity.free(demand, promised.get(name, _NOTHING)) if measured else held
-            candidate = Candidate(name, cluster, tier, holder, held, room, weight)
-            ranked.append((tier, -weight, not holder, -room, name, candidate))
-    ranked.sort()
-    return [entry[-1] for entry in ranked]
+            ranked.append(Candidate(name, cluster, tier, holder, held, room, weight))
+    return sorted(ranked, key=preference)
+
+
+def preference(candidate: Candidate) -> tuple[int, int, bool, int, str]:
+    """Best first: the earlier overflow tier, the heavier static weight, holders, more room, the name."""
+    return candidate.tier, -candidate.weight, not candidate.holder, -candidate.room, candidate.name
 
 
 def static_weights(task: Task, clusters: Sequence[ClusterView]) -> dict[str, int]:

@@ -50,24 +50,29 @@ class Capacity(msgspec.Struct, frozen=True):
         return free if free > 0 else 0
 
     def _free_by_node(self, demand: Demand, promised: Amounts) -> int:
-        wanted = [item for item in demand.amounts.items() if item[0] in self.modelled]
+        # This runs for every cluster in every decision, hence comparisons in place of min and max.
         free = 0
         for grade in self.grades:
-            per_node = PODS_PER_NODE
-            for resource, each in wanted:
-                if (fit := grade.amounts[resource] // each) < per_node:
+            per_node, amounts = PODS_PER_NODE, grade.amounts
+            for resource, each in demand.amounts.items():
+                if resource in amounts and (fit := amounts[resource] // each) < per_node:
                     per_node = fit
             free += grade.nodes * per_node
         if not promised:
             return free
         # Nobody knows which nodes the promised pods will land on. Small ones displace our replicas by
         # their total size; large ones displace at least one each, and use up a resource outright.
-        displaced, left = 0, free
-        for resource, each in wanted:
-            taken = -(-promised.get(resource, 0) // each)
-            displaced = max(displaced, taken)
-            left = min(left, sum([grade.nodes * (grade.amounts[resource] // each) for grade in self.grades]) - taken)
-        return min(left, free - min(displaced, promised.get("pods", 0)))
+        left, pods = free, promised.get("pods", 0)
+        for resource, each in demand.amounts.items():
+            if resource in self.modelled:
+                taken, alone = -(-promised.get(resource, 0) // each), 0
+                for grade in self.grades:
+                    alone += grade.nodes * (grade.amounts[resource] // each)
+                if (fit := free - (taken if taken < pods else pods)) < left:
+                    left = fit
+                if alone - taken < left:
+                    left = alone - taken
+        return left
 
 
 def demand_of(requirements: ComponentRequirements | None) -> Demand:
@@ -95,12 +100,13 @@ def capacity_of(cluster: Cluster) -> Capacity:
         minima = {model.grade: {span.name: _amount(span.name, span.min) for span in model.ranges} for model in models}
     except QuantityError:
         return Capacity(spare)
+    modelled = frozenset.intersection(*map(frozenset, minima.values())) - {"pods"}
     grades = tuple(
-        Grade(counted.count, minima[counted.grade])
+        Grade(counted.count, {resource: minima[counted.grade][resource] for resource in modelled})
         for counted in summary.allocatable_modelings
         if counted.count > 0 and counted.grade in minima
     )
-    return Capacity(spare, frozenset.intersection(*map(frozenset, minima.values())) - {"pods"}, grades)
+    return Capacity(spare, modelled, grades)
 
 
 def _amount(resource: str, value: Quantity) -> int:

@@ -9,7 +9,7 @@ from escadre.planning.scheduling.candidates import Candidate, Strategy, Task
 
 _FIT = 1000
 _LOCALITY = 100
-_MAX_STEPS = 20_000
+_MAX_STEPS = 4_000
 
 
 class _Group(NamedTuple):
