@@ -1,0 +1,44 @@
+"""The marks that ManifestWorks leave on hubs and members. They are stored, so a key keeps its meaning for good."""
+
+from escadre.api import marks
+from escadre.api.manifestwork import APPLIED_MANIFEST_WORKS, GROUP
+from escadre.dialects.objects import Object, dig, group_of, labels_of
+
+WORK_FINALIZER = "cluster.open-cluster-management.io/manifest-work-cleanup"
+RECORD_FINALIZER = "cluster.open-cluster-management.io/applied-manifest-work-cleanup"
+CLUSTER_FINALIZER = "escadre.io/manifest-works"
+
+# On the hub namespace that holds a cluster's ManifestWorks; its value is the cluster's name.
+CLUSTER_LABEL = "escadre.io/cluster"
+# On an AppliedManifestWork: the objects that it may own, stored before any of them is touched.
+LEDGER = "escadre.io/ledger"
+# On a member's object that has ignoreFields.
+SPEC_HASH = "open-cluster-management.io/config-spec-hash"
+
+
+def cluster_namespace(cluster: str) -> Object:
+    labels = {marks.SYSTEM: "true", CLUSTER_LABEL: cluster}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster, "labels": labels}}
+
+
+def is_cluster_namespace(namespace: Object) -> bool:
+    labels = labels_of(namespace)
+    return labels.get(marks.SYSTEM) == "true" and labels.get(CLUSTER_LABEL) == namespace["metadata"]["name"]
+
+
+def foreign_namespace(cluster: str) -> str:
+    """Why a cluster cannot have its namespace, and what to do about it."""
+    return (
+        f"The hub's namespace {cluster} exists and was not made for this cluster's ManifestWorks. "
+        f"Give the cluster another name, or hand the namespace over (unjoining then deletes it): "
+        f"kubectl label namespace {cluster} {marks.SYSTEM}=true {CLUSTER_LABEL}={cluster}"
+    )
+
+
+def owning_records(obj: Object) -> list[Object]:
+    """The object's owner references to AppliedManifestWorks."""
+    return [
+        owner
+        for owner in dig(obj, "metadata", "ownerReferences", default=())
+        if owner["kind"] == APPLIED_MANIFEST_WORKS.kind and group_of(owner["apiVersion"]) == GROUP
+    ]

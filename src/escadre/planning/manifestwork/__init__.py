@@ -1,0 +1,1 @@
+"""The decisions about a ManifestWork: what to write, in which order, and what to report."""
