@@ -127,12 +127,14 @@ def _passed_on(parent: Binding) -> tuple[object, ...]:
 def _wanted_addresses(parent: Binding) -> Iterator[Hashable]:
     """An entry is filed under its name, else one label that it demands, so unrelated parents are never looked at."""
     for entry in readable_dependencies(parent):
-        selector, detail = entry.label_selector, entry.name or None
-        label = min(selector.match_labels.items()) if selector and selector.match_labels else None
-        if detail is None and label is not None and not selector_problems(wire(selector)):
-            yield from ((entry.kind, namespace, label) for namespace in (parent.metadata.namespace, ""))
-        else:
-            yield from ((entry.kind, namespace, detail) for namespace in (parent.metadata.namespace, ""))
+        detail = entry.name or _demanded_label(wire(entry.label_selector))
+        yield from ((entry.kind, namespace, detail) for namespace in (parent.metadata.namespace, ""))
+
+
+def _demanded_label(selector: Object | None) -> Hashable:
+    if selector is None or selector_problems(selector):
+        return None
+    return min((selector.get("matchLabels") or {}).items(), default=None)
 
 
 def _addresses_of(obj: Object) -> list[Hashable]:

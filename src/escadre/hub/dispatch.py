@@ -63,7 +63,7 @@ class Dispatcher:
             return
         policy = hub.policy_of(binding)
         just_asked = policy is not None and policy.spec.preserve_resources_on_deletion
-        await delete_work(hub, work, preserve=bool(binding.spec.preserve_resources_on_deletion or just_asked))
+        await delete_work(hub, work, preserve=binding.spec.preserve_resources_on_deletion or just_asked)
 
     async def _write(
         self, binding: Binding, template: Object | None, targets: list[str], works: dict[str, Work], result: Pass

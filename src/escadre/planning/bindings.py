@@ -136,10 +136,6 @@ def with_policy(
     )
 
 
-def is_workload(spec: BindingSpec) -> bool:
-    return bool(spec.replicas or spec.replica_requirements or spec.components)
-
-
 def target_clusters(spec: BindingSpec) -> set[str]:
     """The clusters whose Works are kept up to date."""
     return {cluster.name for cluster in chain(spec.clusters, *(parent.clusters for parent in spec.required_by))}
@@ -176,7 +172,7 @@ def _suspension(binding: Binding, spec: PropagationSpec) -> BindingSuspension | 
 
 
 def _affinity_groups(template: Object, spec: PropagationSpec) -> WorkloadAffinityGroups | None:
-    wanted = spec.placement.workload_affinity if spec.placement else None
+    wanted = spec.placement.workload_affinity
     if wanted is None:
         return None
     labels = labels_of(template)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 
@@ -14,7 +15,6 @@ from escadre.dialects.selectors import SelectorError, matches
 from escadre.errors import EscadreError
 from escadre.planning.bindings import (
     id_label,
-    is_workload,
     purges_first,
     with_annotations,
     with_finalizer,
@@ -22,10 +22,17 @@ from escadre.planning.bindings import (
     with_spec,
 )
 from escadre.planning.claims import holder
+from escadre.planning.scheduling.candidates import is_workload
 
 
 class DependencyError(EscadreError):
     """A parent's stored list cannot say whether an object belongs to it."""
+
+
+class _StoredEntry(Dependency, frozen=True, kw_only=True):
+    """The selector stays unparsed, so that a bad one spoils only its own entry."""
+
+    label_selector: Any = None
 
 
 def carries_dependencies(binding: Binding) -> bool:
@@ -120,7 +127,7 @@ def with_parents(binding: Binding, parents: Iterable[Binding], undecided: Iterab
     return with_spec(
         binding,
         conflict_resolution="Overwrite" if any(spec.conflict_resolution == "Overwrite" for spec in specs) else "Abort",
-        preserve_resources_on_deletion=any(spec.preserve_resources_on_deletion for spec in specs) if specs else None,
+        preserve_resources_on_deletion=any(spec.preserve_resources_on_deletion for spec in specs),
     )
 
 
@@ -131,7 +138,7 @@ def disputes(binding: Binding, parents: Sequence[Binding]) -> list[str]:
     found = []
     if len({parent.spec.conflict_resolution for parent in parents}) > 1:
         found.append("ConflictResolution conflicted (Overwrite vs Abort)")
-    if len({bool(parent.spec.preserve_resources_on_deletion) for parent in parents}) > 1:
+    if len({parent.spec.preserve_resources_on_deletion for parent in parents}) > 1:
         found.append("PreserveResourcesOnDeletion conflicted (true vs false)")
     return found
 
@@ -149,4 +156,4 @@ def _served(parent: Binding, before: RequiredBy | None) -> tuple[TargetCluster, 
 
 @lru_cache(maxsize=1024)
 def _decode(text: str) -> tuple[Dependency, ...]:
-    return msgspec.json.decode(text, type=tuple[Dependency, ...] | None) or ()
+    return msgspec.json.decode(text, type=tuple[_StoredEntry, ...] | None) or ()

@@ -14,10 +14,11 @@ from escadre.api.work import WORKS, Work, Workload, WorkSpec
 from escadre.dialects.objects import Identity, Key, Object, annotations_of, dig, group_of, labels_of
 from escadre.kinds.interpreters import Interpreters
 from escadre.kinds.stripping import strip
-from escadre.planning.bindings import holds_dispatch, id_label, is_workload
+from escadre.planning.bindings import holds_dispatch, id_label
 from escadre.planning.claims import recorded_fingerprint
 from escadre.planning.overrides import Overridden, OverrideFailure, apply_overrides
 from escadre.planning.scheduling import split_completions
+from escadre.planning.scheduling.candidates import is_workload
 
 # The keys of a Work's own metadata that follow its binding; any others belong to someone else.
 WORK_MARKS = frozenset(
