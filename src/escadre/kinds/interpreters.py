@@ -83,9 +83,13 @@ class Interpreters:
             for handler in self._handlers:
                 handler(*kind)
 
-    def subscribe(self, handler: Callable[[str, str], None]) -> None:
-        """Call `handler(api_version, kind)` when a kind's rules change; with two empty strings if any kind's may."""
+    def subscribe(self, handler: Callable[[str, str], None]) -> Callable[[], None]:
+        """Call `handler(api_version, kind)` when a kind's rules change; with two empty strings if any kind's may.
+
+        Returns the function that unsubscribes.
+        """
         self._handlers.append(handler)
+        return lambda: self._handlers.remove(handler)
 
     async def problems(self) -> list[Problem]:
         """Scripts that do not compile or are shadowed, and plug-ins that did not load."""

@@ -35,7 +35,7 @@ class Process:
                 self._stop()
                 if isinstance(error, TimeoutError):
                     raise OverLimit(f"the script's process gave no answer within {_STUCK_SECONDS} s") from None
-                if isinstance(error, OSError):
+                if isinstance(error, OSError | RuntimeError):  # The second is uvloop's word for a closed pipe.
                     raise InterpreterError(f"the script's process could not be run: {error}") from None
                 raise
             self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
