@@ -1,9 +1,10 @@
 """Teach Escadre a kind in Python. This is the only module that other packages may import.
 
-Subclass `Interpreter`, override the methods that your kind needs, and name the class in your package's metadata:
+Subclass `Interpreter`, override the methods that your kind needs, and list the class in your package's metadata
+under the name `Kind.version.group`:
 
     [project.entry-points."escadre.interpreters"]
-    database = "my_package:Database"
+    "Database.v1.example.com" = "my_package:Database"
 
 Methods get their own copies of plain JSON objects. They run in threads, several at once, for 5 seconds at most.
 Answers are remembered, so they should depend on the arguments alone. An exception fails that one question, and
@@ -51,9 +52,6 @@ class Report:
 
 class Interpreter:
     """The rules of one kind. A method that is not overridden is never called, and the default rule applies."""
-
-    api_version: str
-    kind: str
 
     def replicas(self, template: Object) -> Replicas:
         """Read the hub's object for scheduling."""

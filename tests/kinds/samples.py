@@ -73,10 +73,10 @@ def true(type_, **fields):
     return {"type": type_, "status": "True", **fields}
 
 
-def install_plugins(folder, **entry_points):
+def install_plugins(folder, entry_points):
     """Lay out a package's metadata as pip does, so that `folder` on the import path has these plug-ins."""
     metadata = folder / "plugins-1.0.dist-info"
     metadata.mkdir()
     (metadata / "METADATA").write_text("Name: plugins\nVersion: 1.0\n")
-    lines = [f"{name} = {target}" for name, target in entry_points.items()]
+    lines = [f"{name} = {target}" for name, target in entry_points]
     (metadata / "entry_points.txt").write_text("\n".join(["[escadre.interpreters]", *lines]))

@@ -1,10 +1,10 @@
 """A real API server takes each rolled-up status, and stores it exactly as sent, so that it is written only once."""
 
 import pytest
+from kinds.samples import an, conditions, reported, true
 
 from escadre.kinds.stripping import strip
 from harness.manifests import deployment
-from kinds.samples import an, conditions, reported, true
 
 POD = {"containers": [{"name": "web", "image": "nginx:1.27"}]}
 EARLY, LATE, END = (f"2026-01-01T00:0{minute}:00Z" for minute in range(3))

@@ -11,12 +11,11 @@ from escadre.kinds.interpreters import InterpreterError, Interpreters
 from escadre.plugin import Dependency, Interpreter, Replicas
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom-kinds"
+WIDGET = ("Widget.v1.example.com", f"{__name__}:Widget")
 release = threading.Event()
 
 
 class Widget(Interpreter):
-    api_version, kind = "example.com/v1", "Widget"
-
     def revise(self, template, replicas):
         template["spec"]["size"] = replicas
         return template
@@ -29,8 +28,6 @@ class Widget(Interpreter):
 
 
 class Faulty(Interpreter):
-    api_version, kind = "example.com/v1", "Gadget"
-
     def replicas(self, template):
         return Replicas(-1)
 
@@ -46,8 +43,8 @@ class Faulty(Interpreter):
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    def install(**entry_points):
-        install_plugins(tmp_path, **entry_points)
+    def install(*entry_points):
+        install_plugins(tmp_path, entry_points)
         monkeypatch.syspath_prepend(tmp_path)
         return Interpreters()
 
@@ -57,7 +54,7 @@ def installed(tmp_path, monkeypatch):
 async def test_the_example_plugin_and_the_example_scripts_agree(interpreters, installed, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE / "plugin")
     project = tomllib.loads((EXAMPLE / "plugin" / "pyproject.toml").read_text())["project"]
-    in_python = installed(**project["entry-points"]["escadre.interpreters"])
+    in_python = installed(*project["entry-points"]["escadre.interpreters"].items())
     customize(interpreters, yaml.safe_load((EXAMPLE / "customization.yaml").read_text()))
     cache = next(yaml.safe_load_all((EXAMPLE / "cache.yaml").read_text()))
 
@@ -68,7 +65,7 @@ async def test_the_example_plugin_and_the_example_scripts_agree(interpreters, in
 
 
 async def test_a_plugin_gets_copies_and_answers_only_what_it_overrides(installed):
-    interpreters = installed(widget=f"{__name__}:Widget")
+    interpreters = installed(WIDGET)
     interpreters.configure(definitions=[crd()])
     widget = an("Widget", spec={"size": 3})
     assert (await interpreters.revise(widget, 0))["spec"] == {"size": 0}
@@ -79,11 +76,11 @@ async def test_a_plugin_gets_copies_and_answers_only_what_it_overrides(installed
 
 async def test_a_faulty_plugin_fails_only_its_question(installed, monkeypatch):
     monkeypatch.setattr(plugins, "SECONDS", 0.3)
-    interpreters = installed(faulty=f"{__name__}:Faulty")
+    interpreters = installed(("Gadget.v1.example.com", f"{__name__}:Faulty"))
     for ask, cause in (
         (interpreters.health, "no answer within"),
         (interpreters.replicas, "not -1"),
-        (interpreters.reflect, "by plug-in faulty: SystemExit: no luck"),
+        (interpreters.reflect, "by plug-in .*:Faulty: SystemExit: no luck"),
         (interpreters.dependencies, r"dependencies\[1\]: needs a name"),
     ):
         with pytest.raises(InterpreterError, match=cause):
@@ -91,10 +88,14 @@ async def test_a_faulty_plugin_fails_only_its_question(installed, monkeypatch):
     release.set()
 
 
-async def test_a_plugin_that_does_not_load_is_reported(installed):
-    interpreters = installed(
-        absent="no_such_module:X", odd="json:loads", a=f"{__name__}:Widget", b=f"{__name__}:Widget"
-    )
-    problems = {(problem.name, problem.reason) for problem in await interpreters.problems()}
-    assert problems == {("absent", "LoadFailed"), ("odd", "LoadFailed"), ("b", "Duplicate")}
+async def test_a_plugin_that_does_not_load_is_reported_and_stops_only_its_kind(installed):
+    absent, odd, misnamed = ("Gadget.v1.example.com", "absent:X"), ("Pod.v1", "json:loads"), ("widget", "unread:X")
+    interpreters = installed(absent, odd, misnamed, WIDGET, WIDGET)
+    assert {problem.name: problem.reason for problem in await interpreters.problems()} == {
+        **dict.fromkeys(("absent:X", "json:loads", "unread:X"), "LoadFailed"),
+        WIDGET[1]: "Duplicate",
+    }
+    for kind, cause in (("Gadget", "No module named 'absent'"), ("Pod", "not a subclass")):
+        with pytest.raises(InterpreterError, match=cause):
+            await interpreters.dependencies(an(kind))
     assert (await interpreters.revise(an("Widget", spec={}), 1))["spec"] == {"size": 1}

@@ -6,9 +6,6 @@ from escadre.plugin import Dependency, Interpreter, Object, Replicas
 
 
 class Cache(Interpreter):
-    api_version = "example.com/v1"
-    kind = "Cache"
-
     def replicas(self, template: Object) -> Replicas:
         spec = template["spec"]
         return Replicas(spec["shards"], requests={"memory": spec["memory"]} if "memory" in spec else {})

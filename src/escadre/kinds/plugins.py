@@ -3,9 +3,10 @@
 import asyncio
 import concurrent.futures
 import json
+import re
 import threading
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from escadre.plugin import Dependency, Interpreter, Replicas, Report
 ENTRY_POINT_GROUP = "escadre.interpreters"
 SECONDS = 5.0
 _THREADS = 8
+_ENTRY_NAME = re.compile(r"(?P<kind>[A-Z]\w*)\.(?P<version>[a-z0-9-]+)(?:\.(?P<group>[a-z0-9.-]+))?")
 _METHODS = {
     Operation.REPLICAS: "replicas",
     Operation.REVISE: "revise",
@@ -99,32 +101,52 @@ def _report(item: Object) -> Report:
     )
 
 
+@dataclass(frozen=True)
+class _Unloaded:
+    """Holds a broken plug-in's place. The default rules would find no dependencies, and so have them removed."""
+
+    name: str
+    fault: str
+    concurrency: int = 1
+
+    async def ask(self, question: Question) -> Any:
+        raise InterpreterError(self.fault)
+
+
 class Plugins:
-    """The installed plug-ins. Of two for the same kind and operation, the first by name answers."""
+    """The installed plug-ins. Of two for the same kind and operation, the first by module and class name answers."""
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
-        self._methods: dict[tuple[Kind, Operation], _Method] = {}
-        for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
-            try:
-                self._add(entry.name, entry.load())
-            except (Exception, SystemExit) as error:
-                message = f"{entry.value} did not load: {type(error).__name__}: {error}"
-                self.problems.append(Problem("Plug-in", entry.name, "LoadFailed", message))
+        self._sources: dict[tuple[Kind, Operation], Source] = {}
+        for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.value):
+            if not (named := _ENTRY_NAME.fullmatch(entry.name)):
+                message = f"its entry point must be named Kind.version.group, not {entry.name}"
+                self.problems.append(Problem("Plug-in", entry.value, "LoadFailed", message))
+                continue
+            kind = ("/".join(filter(None, named.group("group", "version"))), named["kind"])
+            for operation, source in self._load(entry).items():
+                if (first := self._sources.setdefault((kind, operation), source)) is not source:
+                    message = f"{_METHODS[operation]} is not used: {first.name} has it for {named['kind']} too"
+                    self.problems.append(Problem("Plug-in", entry.value, "Duplicate", message))
 
     def find(self, kind: Kind, operation: Operation) -> list[Source]:
-        method = self._methods.get((kind, operation))
-        return [method] if method else []
+        source = self._sources.get((kind, operation))
+        return [source] if source else []
 
-    def _add(self, name: str, subclass: object) -> None:
-        if not (isinstance(subclass, type) and issubclass(subclass, Interpreter)):
-            raise TypeError("it is not a subclass of escadre.plugin.Interpreter")
-        interpreter = subclass()
-        kind = (interpreter.api_version, interpreter.kind)
-        for operation, method in _METHODS.items():
-            if getattr(subclass, method) is getattr(Interpreter, method):
-                continue
-            first = self._methods.setdefault((kind, operation), _Method(f"plug-in {name}", interpreter))
-            if first.interpreter is not interpreter:
-                message = f"{method} is not used: {first.name} has it for {interpreter.kind} too"
-                self.problems.append(Problem("Plug-in", name, "Duplicate", message))
+    def _load(self, entry: EntryPoint) -> dict[Operation, Source]:
+        name = f"plug-in {entry.value}"
+        try:
+            subclass = entry.load()
+            if not (isinstance(subclass, type) and issubclass(subclass, Interpreter)):
+                raise TypeError("it is not a subclass of escadre.plugin.Interpreter")
+            interpreter = subclass()
+        except (Exception, SystemExit) as error:
+            fault = f"it did not load; mend or uninstall it, and restart Escadre. {type(error).__name__}: {error}"
+            self.problems.append(Problem("Plug-in", entry.value, "LoadFailed", fault))
+            return dict.fromkeys(_METHODS, _Unloaded(name, fault))
+        return {
+            operation: _Method(name, interpreter)
+            for operation, method in _METHODS.items()
+            if getattr(subclass, method) is not getattr(Interpreter, method)
+        }
