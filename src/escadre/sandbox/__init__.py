@@ -1,1 +1,1 @@
-"""A local fleet of real API servers with simulated nodes."""
+"""A local fleet of real API servers, with no containers and no root."""

@@ -1,0 +1,1 @@
+../../src/escadre/sandbox/shop.yaml

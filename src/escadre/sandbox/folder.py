@@ -1,0 +1,142 @@
+"""A sandbox's folder: what it holds, and the state that makes a later `up` resume it."""
+
+import random
+import shutil
+import socket
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from escadre.errors import EscadreError
+from escadre.sandbox.location import HUB, kubeconfig_path
+from escadre.sandbox.members import DEFAULT_MEMBER_COUNT, MEMBERS, Member
+from escadre.sandbox.processes import Processes
+
+STATE_FILE = "escadre-sandbox.json"
+LOOPBACK = "127.0.0.1"
+
+_FORMAT = 1
+_DRAFT_FILE = STATE_FILE + ".new"
+_SUBFOLDERS = ("bin", "config", "etcd", "logs", "pki", "quickstart", "run")
+# Below the ports that systems hand to outgoing connections, which could take ours while it is down.
+_PORTS = range(16443, 26443)
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class State(_Versioned, frozen=True):
+    ports: dict[str, Annotated[int, msgspec.Meta(ge=1, le=65535)]]
+    bare: bool = False
+
+    def __post_init__(self) -> None:
+        if HUB not in self.ports:
+            raise ValueError("the hub has no port")
+
+
+class Sandbox:
+    def __init__(self, folder: Path, state: State) -> None:
+        self.folder = folder
+        self.ports = state.ports
+        self.bare = state.bare
+        self.members: tuple[Member, ...] = tuple(m for m in MEMBERS if m.name in state.ports)
+        self.clusters = (HUB, *(member.name for member in self.members))
+        self.processes = Processes(folder)
+        self.kubectl = folder / "bin" / "kubectl"
+
+    def kubeconfig(self, cluster: str) -> Path:
+        return kubeconfig_path(self.folder, cluster)
+
+    def server(self, cluster: str) -> str:
+        return f"https://{LOOPBACK}:{self.ports[cluster]}"
+
+    def pki(self, cluster: str) -> Path:
+        return self.folder / "pki" / cluster
+
+    def pod_range(self, cluster: str) -> str:
+        return f"10.{self.clusters.index(cluster)}.0.0/16"
+
+    def service_range(self, cluster: str) -> str:
+        return f"10.{100 + self.clusters.index(cluster)}.0.0/16"
+
+
+def is_sandbox(folder: Path) -> bool:
+    return (folder / STATE_FILE).is_file()
+
+
+def holds_other_files(folder: Path) -> bool:
+    return not is_sandbox(folder) and any(path.name != _DRAFT_FILE for path in folder.iterdir())
+
+
+def load(folder: Path) -> Sandbox:
+    text = (folder / STATE_FILE).read_bytes()
+    try:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) != _FORMAT:
+            raise EscadreError(
+                f"The sandbox in {folder} has format {found}, and this Escadre reads format "
+                f"{_FORMAT}. Upgrade Escadre, or choose another folder with --dir."
+            )
+        state = msgspec.json.decode(text, type=State)
+    except msgspec.DecodeError as error:
+        raise EscadreError(
+            f"{folder / STATE_FILE} is damaged: {error}. Start afresh with `escadre down --purge`."
+        ) from error
+    return Sandbox(folder, state)
+
+
+def create_or_resume(folder: Path, *, members: int | None = None, bare: bool = False) -> Sandbox:
+    """The folder's sandbox, grown to `members` if that is more than it has. Hold the lock."""
+    if holds_other_files(folder):
+        raise EscadreError(f"{folder} is not a sandbox and is not empty. Choose a new or empty folder with --dir.")
+    ports: dict[str, int] = {}
+    if is_sandbox(folder):
+        existing = load(folder)
+        members = len(existing.members) if members is None else members
+        if members < len(existing.members) or (bare and not existing.bare):
+            has = f"{len(existing.members)} members" + ("" if existing.bare else " with nodes")
+            raise EscadreError(
+                f"The sandbox in {folder} has {has}, and cannot shrink. "
+                "Start afresh with `escadre down --purge`, or choose another folder with --dir."
+            )
+        ports, bare = dict(existing.ports), existing.bare
+    wanted = MEMBERS[: DEFAULT_MEMBER_COUNT if members is None else members]
+    for cluster in (HUB, *(member.name for member in wanted)):
+        if cluster not in ports:
+            ports[cluster] = _spare_port(set(ports.values()))
+    state = State(_FORMAT, ports, bare)
+    # This mode is what keeps other users away from the keys and from etcd's socket.
+    folder.chmod(0o700)
+    (folder / _DRAFT_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(state)) + b"\n")
+    (folder / _DRAFT_FILE).replace(folder / STATE_FILE)
+    return Sandbox(folder, state)
+
+
+def purge(folder: Path) -> None:
+    """Remove what the sandbox made. A file that the user left beside it stays, with the folder."""
+    for name in _SUBFOLDERS:
+        if (folder / name).exists():
+            shutil.rmtree(folder / name)
+    for cluster in (HUB, *(member.name for member in MEMBERS)):
+        kubeconfig_path(folder, cluster).unlink(missing_ok=True)
+    # Last, so that a purge which was interrupted can be run again.
+    for name in (_DRAFT_FILE, STATE_FILE):
+        (folder / name).unlink(missing_ok=True)
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def _spare_port(reserved: set[int]) -> int:
+    for port in random.sample(_PORTS, 200):
+        if port not in reserved and is_free(port):
+            return port
+    raise EscadreError(f"Found no free port on {LOOPBACK}. Check that loopback is up.")

@@ -1,0 +1,170 @@
+"""`up` and `down`: the order in which a sandbox's parts come and go."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from escadre.api.cluster import CLUSTERS, Cluster
+from escadre.api.meta import now, parse
+from escadre.dialects.objects import Key
+from escadre.errors import EscadreError
+from escadre.kube.client import Client
+from escadre.operations.install import install
+from escadre.operations.membership import join
+from escadre.planning.readiness import with_automatic_taints
+from escadre.sandbox import folder
+from escadre.sandbox.binaries import kubernetes_binaries
+from escadre.sandbox.folder import Sandbox
+from escadre.sandbox.location import HUB
+from escadre.sandbox.locking import Progress, locked
+from escadre.sandbox.members import Member
+from escadre.sandbox.nodes import furnish
+from escadre.sandbox.processes import Processes
+from escadre.sandbox.servers import ETCD, Servers, connect, processes_of, wait_until
+
+CONTROL_PLANE = "control-plane"
+NODES = "nodes"
+# A newcomer who stops a member should not wait half a minute to see it noticed.
+QUICK = ("--cluster-status-interval=2", "--cluster-failure-threshold=6", "--cluster-success-threshold=2")
+
+
+async def up(
+    home: Path, progress: Progress, *, members: int | None = None, bare: bool = False, durable: bool = True
+) -> Sandbox:
+    """Start whatever is not running. If that fails or is interrupted, all that it started is stopped again."""
+    binaries = await kubernetes_binaries(progress)
+    async with _held(home, progress):
+        sandbox = folder.create_or_resume(home, members=members, bare=bare)
+        async with _all_or_nothing(sandbox.processes):
+            servers = Servers(sandbox, binaries)
+            progress(f"Starting the API servers of {', '.join(sandbox.clusters)}")
+            await servers.start_api_servers(sandbox.clusters, durable=durable)
+            async with connect(sandbox, HUB) as hub:
+                await _assemble(sandbox, servers, hub, progress)
+    return sandbox
+
+
+async def _assemble(sandbox: Sandbox, servers: Servers, hub: Client, progress: Progress) -> None:
+    progress("Installing Escadre's APIs on the hub")
+    await install(hub)
+    # Only now, as the garbage collector is slow to learn of new kinds.
+    for cluster in sandbox.clusters:
+        servers.start_controllers(cluster)
+    progress("Joining the members")
+    for member in sandbox.members:
+        await _enrol(sandbox, hub, member)
+    if not sandbox.bare:
+        # Started anew, for it may be short of a member or backing off from one that was away.
+        sandbox.processes.stop([NODES], grace=0)
+        sandbox.processes.start(NODES, [sys.executable, "-m", "escadre.sandbox.kubelet"])
+    progress("Starting the control plane")
+    if not sandbox.processes.is_running(CONTROL_PLANE):
+        await start_control_plane(sandbox, () if sandbox.bare else QUICK)
+    await wait_until(sandbox, "the members to be Ready", lambda: all_ready(sandbox, hub), CONTROL_PLANE)
+
+
+async def down(home: Path, progress: Progress, *, purge: bool = False) -> bool:
+    """False if there is no sandbox. The state file is not read, so a damaged one cannot keep anything running."""
+    if not folder.is_sandbox(home):
+        return False
+    async with _held(home, progress):
+        processes = Processes(home)
+        _stop(processes, processes.running(), grace=0 if purge else 10)
+        if purge:
+            folder.purge(home)
+    return True
+
+
+async def stop_member(home: Path, name: str, progress: Progress) -> None:
+    """As an outage would: the cluster stops answering, and keeps its data."""
+    sandbox = _running_with(home, name)
+    async with _held(home, progress):
+        sandbox.processes.stop(processes_of(name), grace=0)
+
+
+async def start_control_plane(sandbox: Sandbox, arguments: Sequence[str], name: str = CONTROL_PLANE) -> None:
+    """Returns once its caches are complete. A later --kubeconfig among the arguments wins."""
+    log = sandbox.processes.log(name)
+    known = log.stat().st_size if log.exists() else 0
+    command = [sys.executable, "-m", "escadre", "run", f"--kubeconfig={sandbox.kubeconfig(HUB)}", *arguments]
+    sandbox.processes.start(name, command)
+
+    async def running() -> bool:
+        with log.open("rb") as lines:
+            lines.seek(known)
+            return b"control plane running" in lines.read()
+
+    await wait_until(sandbox, "the control plane", running, name)
+
+
+def _running_with(home: Path, member: str) -> Sandbox:
+    if not folder.is_sandbox(home):
+        raise EscadreError(f"there is no sandbox in {home}. Start one with `escadre up`.")
+    sandbox = folder.load(home)
+    if member not in sandbox.clusters[1:]:
+        raise EscadreError(f"the sandbox has no member {member}. It has {', '.join(sandbox.clusters[1:]) or 'none'}.")
+    return sandbox
+
+
+@asynccontextmanager
+async def _held(home: Path, progress: Progress) -> AsyncIterator[None]:
+    try:
+        async with locked(home, progress):
+            yield
+    except OSError as error:
+        raise EscadreError(
+            f"cannot use {error.filename or home} for the sandbox: {error.strerror}. Choose another folder with --dir."
+        ) from error
+
+
+@asynccontextmanager
+async def _all_or_nothing(processes: Processes) -> AsyncIterator[None]:
+    before, loop, task = set(processes.running()), asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    for number in endings:
+        loop.add_signal_handler(number, task.cancel)
+    try:
+        yield
+    except BaseException:
+        _stop(processes, [name for name in processes.running() if name not in before], grace=0)
+        raise
+    finally:
+        for number in endings:
+            loop.remove_signal_handler(number)
+
+
+def _stop(processes: Processes, names: Sequence[str], *, grace: float) -> None:
+    """Clients first: an API server that has lost its etcd takes long to end."""
+    servers = [name for name in names if name.endswith("-apiserver")]
+    processes.stop((name for name in names if name != ETCD and name not in servers), grace=grace)
+    processes.stop(servers, grace=grace)
+    processes.stop((name for name in names if name == ETCD), grace=grace)
+
+
+async def _enrol(sandbox: Sandbox, hub: Client, member: Member) -> None:
+    async with connect(sandbox, member.name) as client:
+        await furnish(client, member)
+        if await hub.find(CLUSTERS, Key("", member.name)) is None:
+            await join(
+                hub,
+                client,
+                member.name,
+                labels=member.labels,
+                provider=member.provider,
+                region=member.region,
+                zones=member.zones,
+            )
+
+
+async def all_ready(sandbox: Sandbox, hub: Client) -> bool:
+    clusters = (parse(obj, Cluster) for obj in await hub.list(CLUSTERS))
+    ready = {cluster.metadata.name for cluster in clusters if cluster.ready and not _awaits_taint_removal(cluster)}
+    return ready >= set(sandbox.clusters[1:])
+
+
+def _awaits_taint_removal(cluster: Cluster) -> bool:
+    return with_automatic_taints(cluster, now()) != cluster

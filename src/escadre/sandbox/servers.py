@@ -1,0 +1,103 @@
+"""Starts and stops the sandbox's Kubernetes programs. Starting what already runs does nothing."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from escadre.errors import EscadreError
+from escadre.kube.client import Client
+from escadre.kube.errors import KubeError
+from escadre.kube.kubeconfig import kubeconfig_document, load_kubeconfig
+from escadre.sandbox import flags
+from escadre.sandbox.certificates import ensure_certificates
+from escadre.sandbox.folder import LOOPBACK, Sandbox, is_free
+from escadre.sandbox.location import HUB, api_server_process
+
+ETCD = "etcd"
+
+_PATIENCE = 120.0
+
+
+def connect(sandbox: Sandbox, cluster: str) -> Client:
+    return Client(load_kubeconfig([sandbox.kubeconfig(cluster)]))
+
+
+def processes_of(cluster: str) -> list[str]:
+    return [f"{cluster}-agent", f"{cluster}-scheduler", f"{cluster}-controllers", api_server_process(cluster)]
+
+
+async def wait_until(sandbox: Sandbox, goal: str, reached: Callable[[], Awaitable[bool]], *needed: str) -> None:
+    """Fails at once if one of the `needed` processes ends."""
+    deadline = time.monotonic() + _PATIENCE
+    while not await reached():
+        for name in needed:
+            if not sandbox.processes.is_running(name):
+                last = sandbox.processes.last_words(name)
+                raise EscadreError(f"{name} stopped: {last}. Its log is {sandbox.processes.log(name)}.")
+        if time.monotonic() > deadline:
+            raise EscadreError(f"gave up waiting for {goal} after {_PATIENCE:g} s. See {sandbox.folder / 'logs'}.")
+        await asyncio.sleep(0.1)
+
+
+class Servers:
+    def __init__(self, sandbox: Sandbox, binaries: Path) -> None:
+        self._sandbox = sandbox
+        self._binaries = binaries
+
+    async def start_api_servers(self, clusters: Sequence[str], *, durable: bool = True) -> None:
+        sandbox = self._sandbox
+        stopped = [each for each in clusters if not sandbox.processes.is_running(api_server_process(each))]
+        for cluster in stopped:
+            if not is_free(port := sandbox.ports[cluster]):
+                raise EscadreError(
+                    f"port {port} on {LOOPBACK}, which the sandbox's {cluster} uses, is taken. "
+                    "Stop the program that holds it, or start afresh with `escadre down --purge`."
+                )
+        self._write_files(stopped)
+        self._start(ETCD, "etcd", flags.etcd(durable=durable))
+        for cluster in stopped:
+            self._start(api_server_process(cluster), "kube-apiserver", flags.api_server(sandbox, cluster))
+        for cluster in clusters:
+            await self._wait_ready(cluster)
+
+    def start_controllers(self, cluster: str) -> None:
+        sandbox = self._sandbox
+        self._start(f"{cluster}-controllers", "kube-controller-manager", flags.controller_manager(sandbox, cluster))
+        if cluster != HUB and not sandbox.bare:
+            self._start(f"{cluster}-scheduler", "kube-scheduler", flags.scheduler(sandbox, cluster))
+
+    def _start(self, name: str, program: str, arguments: list[str]) -> None:
+        if not self._sandbox.processes.is_running(name):
+            # A clean environment: a proxy setting or an ETCD_* variable of the user's must not reach these.
+            self._sandbox.processes.start(name, [str(self._binaries / program), *arguments], env={"GOGC": "200"})
+
+    def _write_files(self, clusters: Sequence[str]) -> None:
+        sandbox = self._sandbox
+        for path in (sandbox.kubectl, sandbox.folder / flags.EGRESS_FILE):
+            path.parent.mkdir(exist_ok=True)
+        sandbox.kubectl.unlink(missing_ok=True)
+        sandbox.kubectl.symlink_to(self._binaries / "kubectl")
+        (sandbox.folder / flags.EGRESS_FILE).write_bytes(msgspec.json.encode(flags.EGRESS))
+        for cluster in clusters:
+            pki = sandbox.pki(cluster)
+            ensure_certificates(pki, cluster)
+            ca, certificate, key = ((pki / name).read_text() for name in ("ca.crt", "admin.crt", "admin.key"))
+            document = kubeconfig_document(cluster, sandbox.server(cluster), ca, certificate=certificate, key=key)
+            sandbox.kubeconfig(cluster).touch(mode=0o600)
+            sandbox.kubeconfig(cluster).write_bytes(msgspec.yaml.encode(document))
+
+    async def _wait_ready(self, cluster: str) -> None:
+        async with connect(self._sandbox, cluster) as client:
+
+            async def ready() -> bool:
+                try:
+                    await client.request("GET", "/readyz", timeout=2)
+                    await client.request("GET", "/api/v1/namespaces/default", timeout=2)
+                except KubeError:
+                    return False
+                return True
+
+            await wait_until(self._sandbox, f"the API server of {cluster}", ready, ETCD, api_server_process(cluster))

@@ -1,0 +1,65 @@
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from escadre.sandbox import lifecycle
+from escadre.sandbox.binaries import helm_binary
+from harness.fleet import Fleet
+from harness.manifests import named
+from harness.waiting import eventually
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that start a fleet of their own come first, so that only one runs at a time."""
+    items.sort(key=lambda item: "servers" in item.fixturenames)
+
+
+@pytest.fixture(scope="session")
+async def servers(tmp_path_factory):
+    """A hub and three members. With ESCADRE_TEST_FLEET, they stay running in that folder for the next run."""
+    kept = os.environ.get("ESCADRE_TEST_FLEET")
+    home = Path(kept).absolute() if kept else tmp_path_factory.mktemp("fleet")
+    fleet = Fleet(await lifecycle.up(home, print, durable=False))
+    try:
+        yield fleet
+    finally:
+        await fleet.close()
+        await fleet.control_plane.kill()
+        if not kept:
+            await lifecycle.down(home, print, purge=True)
+
+
+@pytest.fixture
+async def fleet(servers):
+    """The same, with the control plane running and every member Ready. A crash in its log fails the test."""
+    await servers.control_plane.restore()
+    await eventually(lambda: lifecycle.all_ready(servers.sandbox, servers.hub.client))
+    log = servers.control_plane.log
+    known = log.stat().st_size
+    yield servers
+    with log.open("rb") as lines:
+        lines.seek(known)
+        written = lines.read().decode()
+    print(written)
+    assert "Traceback" not in written
+
+
+@pytest.fixture
+async def namespace(servers):
+    name = f"t{secrets.token_hex(4)}"
+    await servers.hub.create(named("v1", "Namespace", name))
+    yield name
+    await servers.hub.delete("Namespace", name)
+
+
+@pytest.fixture(scope="session")
+async def helm():
+    return await helm_binary(print)

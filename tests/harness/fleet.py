@@ -1,0 +1,65 @@
+"""The sandbox that the tests share."""
+
+from escadre.sandbox.lifecycle import CONTROL_PLANE, start_control_plane
+from harness.commands import ESCADRE, command
+from harness.kube import Kube
+
+QUICK = ("--cluster-status-interval=0.5", "--cluster-failure-threshold=2", "--cluster-success-threshold=0")
+
+
+class ControlPlane:
+    def __init__(self, sandbox, name=CONTROL_PLANE):
+        self._sandbox, self._name = sandbox, name
+        self._arguments = None
+        self.log = sandbox.processes.log(name)
+
+    @property
+    def pid(self):
+        return self._sandbox.processes.pid(self._name)
+
+    async def start(self, *arguments, kubeconfig=None):
+        assert not self.pid, "it is running already"
+        self._arguments = (*arguments, *([f"--kubeconfig={kubeconfig}"] if kubeconfig else []))
+        await start_control_plane(self._sandbox, (*QUICK, *self._arguments), self._name)
+
+    async def stop(self):
+        self._sandbox.processes.stop([self._name], grace=10)
+
+    async def kill(self):
+        self._sandbox.processes.stop([self._name], grace=0)
+
+    async def restart(self, *arguments):
+        await self.stop()
+        await self.start(*arguments)
+
+    async def restore(self):
+        """Run it as usual, whatever a test did to it."""
+        if not self.pid or self._arguments != ():
+            await self.restart()
+
+
+class Fleet:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.members = {name: Kube(sandbox, name) for name in sandbox.clusters}
+        self.hub = self.members.pop("hub")
+        self.control_plane = ControlPlane(sandbox)
+
+    async def close(self):
+        for cluster in (self.hub, *self.members.values()):
+            await cluster.client.close()
+
+    async def escadre(self, *args, env=None, **options):
+        places = {"KUBECONFIG": str(self.hub.kubeconfig), "ESCADRE_HOME": str(self.sandbox.folder)}
+        return await command(*ESCADRE, *args, env=places | (env or {}), **options)
+
+    async def copies(self, kind, name, namespace):
+        found = {cluster: await member.get(kind, name, namespace) for cluster, member in self.members.items()}
+        return {cluster: obj for cluster, obj in found.items() if obj}
+
+    async def holders(self, kind, name, namespace):
+        return set(await self.copies(kind, name, namespace))
+
+    async def replicas_of(self, name, namespace):
+        copies = await self.copies("Deployment", name, namespace)
+        return {cluster: obj["spec"]["replicas"] for cluster, obj in copies.items()}
