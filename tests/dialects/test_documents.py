@@ -91,6 +91,8 @@ def test_json_escapes_and_numbers():
         ('{"a": 1}\n{"b": 1,\n "b": 2}', 3, "duplicate key 'b'"),
         ("a: 1\n---\nb: c: hunter2\n", 3, "not valid YAML"),
         ("a:\n\tb: 1\n", 2, "not tabs"),
+        ("a:\xa0b\nc: d\n", 2, "no-break space"),
+        ("```yaml\na: b\n```\n", 1, "Markdown fence"),
         ('a: "hunter2\nb: 1\n', 3, "begins on line 1"),
         ('{"a": 1}\n\n{"b": "hunter2" "c"}', 3, "not valid JSON"),
         ('{"a": NaN}', 1, "NaN"),

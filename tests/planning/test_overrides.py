@@ -117,9 +117,10 @@ def test_a_failure_names_policy_rule_and_path(manifest, rule, message):
     [
         ("yaml", "a: " + "[" * 100_000),
         ("json", "[" * 100_000),
+        ("json", f"[{'1,' * 200_000}1]"),
         ("yaml", "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))),
     ],
-    ids=["deep yaml", "deep json", "aliases"],
+    ids=["deep yaml", "deep json", "many values", "aliases"],
 )
 def test_embedded_documents_are_bounded(language, text):
     assert "the limit of" in failure(thing(data={"f": text}), policy(inside(language)))

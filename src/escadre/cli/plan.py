@@ -1,5 +1,6 @@
 """`escadre plan`."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -48,6 +49,8 @@ def plan(
     from escadre.operations.plan.offline import plan_offline
 
     result = run(plan_offline(files, namespace=namespace or "default", recursive=recursive))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Manifests are UTF-8 whatever the locale.
     if output is Format.TEXT:
         plan_text.show(plan_text.resource_lines(result, manifests=manifests), sys.stdout)
     elif output is Format.YAML:

@@ -11,7 +11,6 @@ from typing import Any
 from escadre.errors import EscadreError
 
 MAX_DEPTH = 128
-MAX_ALIAS_BYTES = 16 * 2**20
 _BYTES_PER_VALUE = 16
 
 MERGE = object()
@@ -61,11 +60,12 @@ class _Open:
 class TreeBuilder:
     """Collects the documents of one file. With `strict`, a repeated key is an error."""
 
-    def __init__(self, *, strict: bool = True) -> None:
+    def __init__(self, *, strict: bool = True, max_values: int = 2_000_000, max_alias_mib: int = 16) -> None:
         self.documents: list[Node] = []
         self._strict = strict
         self._open: list[_Open] = []
-        self._aliased = 0
+        self._values, self._max_values = 0, max_values
+        self._aliased, self._max_alias_mib = 0, max_alias_mib
 
     @property
     def wants_key(self) -> bool:
@@ -87,12 +87,14 @@ class TreeBuilder:
     def alias(self, target: Node, line: int) -> None:
         self._check_depth(target.height, line)
         self._aliased += target.weight
-        if self._aliased > MAX_ALIAS_BYTES:
-            limit = MAX_ALIAS_BYTES // 2**20
-            raise DocumentError(line, f"aliases expand to more than the limit of {limit} MiB")
+        if self._aliased > self._max_alias_mib * 2**20:
+            raise DocumentError(line, f"aliases expand to more than the limit of {self._max_alias_mib} MiB")
         self.add(Node(target.value, line, target.children, target.weight, target.height))
 
     def add(self, node: Node) -> None:
+        self._values += 1
+        if self._values > self._max_values:
+            raise DocumentError(node.line, f"more keys and values than the limit of {self._max_values:,}")
         if not self._open:
             self.documents.append(node)
             return

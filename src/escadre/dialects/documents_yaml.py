@@ -29,6 +29,13 @@ _WORDS: dict[str, Any] = {
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]{1,32}|0[oO][0-7]{1,32}|0[bB][01]{1,64})")
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,32}")
 _DECIMAL = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_SLIPS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    "\xa0": "there is a no-break space here, as pasted text often has; type a plain one",
+    "^```": "remove the Markdown fence",
+    "^ *//": "comments begin with #, not //",
+    r"\{\{": "if this is a {{ template }}, render it first",
+}
 _TAGGED_TYPES: dict[str, tuple[type, ...]] = {
     "int": (int,),
     "float": (int, float),
@@ -48,12 +55,17 @@ def read_yaml(text: str, tree: TreeBuilder, first_line: int = 1) -> None:
         cause = f"not valid YAML: {error.problem}"
         if error.context_mark and (start := first_line + error.context_mark.line) != line:
             cause += f", {error.context} that begins on line {start}"
-        elif "\t" in "".join(text.split("\n")[line - first_line :][:1]):
-            cause += "; indent with spaces, not tabs"
+        cause += _hint(text, line - first_line)
         raise DocumentError(line, cause) from None
     except yaml.reader.ReaderError as error:
         line = first_line + text.encode().count(b"\n", 0, error.position)
         raise DocumentError(line, f"not valid YAML: {error.reason}") from None
+
+
+def _hint(text: str, index: int) -> str:
+    """libyaml notices some slips only on the next line."""
+    nearby = "\n".join(text.split("\n", index + 1)[max(index - 1, 0) : index + 1])
+    return next((f"; {hint}" for slip, hint in _SLIPS.items() if re.search(slip, nearby, re.MULTILINE)), "")
 
 
 def _read_events(parser: yaml.CBaseLoader, tree: TreeBuilder, first_line: int) -> None:

@@ -37,6 +37,7 @@ def edited(command, tmp_path, monkeypatch):
         ("weight: 2", "weight: 0", "must be at least 1"),
         ("policy.karmada.io/v1alpha1", "policy.karmada.io/v1", "use policy.karmada.io/v1alpha1"),
         ("replicas: 6", "replica: 6", "spec.replica: unknown field; did you mean replicas?"),
+        ("  name: web", "  name: Web", "metadata.name: must be up to 253 lower-case"),
         ("replicas: 6", "replicas: six", "must be a whole number"),
         ("labels: {app: web}", "lables: {app: web}", "did you mean labels?"),
         ("labels: {app: web}", "labels: {app: yes}", "put it in quotes"),

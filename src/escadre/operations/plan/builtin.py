@@ -1,6 +1,7 @@
 """What a hub's API server knows about Kubernetes' own kinds, as far as a plan without one depends on it."""
 
 import base64
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import lru_cache
@@ -31,6 +32,19 @@ CLUSTER_SCOPED = frozenset(
     for kind in kinds.split()
 )
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+_WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_NAME = re.compile(rf"(?=.{{1,253}}$){_WORD}(?:\.{_WORD})*")
+_NAMESPACE = re.compile(rf"(?=.{{1,63}}$){_WORD}")
+_FREELY_NAMED = frozenset(
+    {
+        "apiregistration.k8s.io",
+        "certificates.k8s.io",
+        "flowcontrol.apiserver.k8s.io",
+        "policy",
+        "rbac.authorization.k8s.io",
+    }
+)
 
 
 def is_builtin(group: str) -> bool:
@@ -136,11 +150,18 @@ def template_problems(obj: Object) -> list[Problem]:
     """Faults in the fields that a plan reads. Only a hub has the whole schema of a kind, and its version."""
     schema = _schema_of(obj)
     found = [*_misspelt(obj, schema, ())] or [*violations(normalized(obj, schema), schema)]
-    return found or [
-        Problem(("metadata", "labels", key), "is not a valid label")
-        for key, value in labels_of(obj).items()
-        if not (is_label_key(key) and is_label_value(value or ""))
-    ]
+    return found or list(_metadata_problems(obj))
+
+
+def _metadata_problems(obj: Object) -> Iterator[Problem]:
+    name, namespace = obj["metadata"]["name"], obj["metadata"].get("namespace")
+    if group_of(obj["apiVersion"]) not in _FREELY_NAMED and obj["kind"] != "IPAddress" and not _NAME.fullmatch(name):
+        yield Problem(("metadata", "name"), "must be up to 253 lower-case letters, digits, '-' or '.'")
+    if namespace and not _NAMESPACE.fullmatch(namespace):
+        yield Problem(("metadata", "namespace"), "must be up to 63 lower-case letters, digits or '-'")
+    for key, value in labels_of(obj).items():
+        if not (is_label_key(key) and is_label_value(value or "")):
+            yield Problem(("metadata", "labels", key), "is not a valid label")
 
 
 def stored_template(obj: Object) -> Object:

@@ -29,7 +29,7 @@ async def claim(world: World, template: Object, before: Binding | None, taken: s
     if barred:
         entry.result.warnings.append(f"no policy can claim it: {barred}")
     current = holder(annotations_of(template)) or holder(binding.metadata.annotations)
-    choice = choose_policy(template, () if barred else world.policies, current)
+    choice = choose_policy(template, () if barred else world.policies_for(ref), current)
     if choice.winner is None:
         entry.binding = with_claim(binding, None)
     else:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import msgspec
+
 from escadre.dialects.objects import Object, annotations_of, labels_of
 from escadre.planning.claims import claimed
 from escadre.planning.overrides import HIDDEN
@@ -19,7 +21,9 @@ def shown(manifest: Object) -> Object:
         manifest = {key: value if key in _PUBLIC_IN_A_SECRET else _hidden(value) for key, value in manifest.items()}
         annotations = {key: HIDDEN if _HOLDS_A_COPY.search(text) else text for key, text in annotations.items()}
     metadata = {**manifest["metadata"], "labels": labels, "annotations": annotations}
-    return {**manifest, "metadata": {key: value for key, value in metadata.items() if value}}
+    manifest = {**manifest, "metadata": {key: value for key, value in metadata.items() if value}}
+    in_order: Object = msgspec.to_builtins(manifest, order="sorted")
+    return in_order
 
 
 def _hidden(value: Any) -> Any:

@@ -1,13 +1,15 @@
 """All that a plan is made from, wherever it was read."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from escadre.api.binding import Binding
 from escadre.api.cluster import Cluster
 from escadre.api.override import OverridePolicy
 from escadre.api.policy import PropagationPolicy
-from escadre.dialects.objects import GroupKind, Object
+from escadre.dialects.objects import GroupKind, Key, Object, Ref
 from escadre.kinds.interpreters import Interpreters
 from escadre.planning.scope import Scope
 
@@ -27,3 +29,19 @@ class World:
     """The value of each PriorityClass."""
     cluster_scoped: Set[GroupKind] = frozenset()
     scope: Scope = field(default_factory=Scope)
+
+    def policies_for(self, template: Ref) -> list[PropagationPolicy]:
+        """Those that might select it, found without looking at all the others."""
+        named = self._policies_by_target
+        addresses = (
+            (namespace, template.kind, name) for namespace in ("", template.namespace) for name in ("", template.name)
+        )
+        return list({key: policy for address in addresses for key, policy in named.get(address, {}).items()}.values())
+
+    @cached_property
+    def _policies_by_target(self) -> Mapping[tuple[str, str, str], Mapping[Key, PropagationPolicy]]:
+        index: defaultdict[tuple[str, str, str], dict[Key, PropagationPolicy]] = defaultdict(dict)
+        for policy in self.policies:
+            for selector in policy.spec.resource_selectors:
+                index[policy.metadata.namespace, selector.kind, selector.name][policy.key] = policy
+        return index

@@ -1,5 +1,6 @@
 """JSON and YAML documents that live inside a string field."""
 
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -14,9 +15,11 @@ Language = Literal["json", "yaml"]
 _ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
 
+@lru_cache(maxsize=4)  # Every cluster starts from the same text, and patches never change what they are given.
 def parse_embedded(text: str, language: Language) -> list[Any]:
     """The documents in `text`, at least one. As for the program that reads it, a repeated key's last value wins."""
-    tree = TreeBuilder(strict=False)
+    # Tighter than for files: this runs in the control plane, where it holds up everyone else.
+    tree = TreeBuilder(strict=False, max_values=200_000, max_alias_mib=1)
     if language == "yaml":
         read_yaml(text, tree)
         return [node.value for node in tree.documents] or [None]
