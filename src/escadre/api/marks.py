@@ -27,6 +27,7 @@ DEPENDED_BY_PREFIX = "resourcebinding.karmada.io/depended-by-"
 BINDING_MANAGED_BY = "binding.karmada.io/managed-by"
 TEMPLATE_DIGEST = "escadre.io/template-digest"
 LAST_SCHEDULED = "escadre.io/last-scheduled"
+UNHEALTHY_SINCE = "escadre.io/unhealthy-since"
 
 # On Works.
 WORK_ID = "work.karmada.io/permanent-id"
@@ -62,6 +63,11 @@ SYSTEM = "karmada.io/system"
 
 NOT_READY_TAINT = "cluster.karmada.io/not-ready"
 UNREACHABLE_TAINT = "cluster.karmada.io/unreachable"
+CORDON_TAINT = "cluster.karmada.io/unschedulable"
+DRAIN_TAINT = "escadre.io/drain"
+
+# In a Deployment's report: how many of its pods have long found no node.
+UNSCHEDULABLE_REPLICAS = "unschedulableReplicas"
 
 POLICY_FINALIZER = "karmada.io/propagation-policy-controller"
 CLUSTER_POLICY_FINALIZER = "karmada.io/cluster-propagation-policy-controller"

@@ -2,12 +2,17 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.binding import Binding
+from escadre.api.cluster import Cluster
+from escadre.api.meta import Taint
 from escadre.api.placement import Placement
+from escadre.api.policy import DEFAULT_SCHEDULER
 from escadre.planning.bindings import with_annotations, with_spec
 from escadre.planning.claims import holder
 from escadre.planning.scheduling import (
@@ -20,8 +25,10 @@ from escadre.planning.scheduling import (
     needs_scheduling,
     schedule,
 )
+from escadre.planning.taints import eviction_time
 
-OUR_SCHEDULER = "default-scheduler"
+# Annotations can be edited by hand, and a time without a zone cannot be compared.
+Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 
 _CLAIM_LABELS = {marks.POLICY_ID, marks.CLUSTER_POLICY_ID, marks.BINDING_MANAGED_BY}
 
@@ -29,9 +36,9 @@ _CLAIM_LABELS = {marks.POLICY_ID, marks.CLUSTER_POLICY_ID, marks.BINDING_MANAGED
 class LastScheduled(msgspec.Struct, frozen=True, omit_defaults=True):
     """Stored with `spec.clusters` in one write, as the status that repeats it comes later or, after a crash, never."""
 
-    at: datetime | None = None
+    at: Instant | None = None
     affinity: str = ""
-    trigger: datetime | None = None
+    trigger: Instant | None = None
 
 
 class Placing(msgspec.Struct, frozen=True):
@@ -49,7 +56,7 @@ def why_not_ours(binding: Binding) -> str:
     """Why the scheduler leaves this binding alone, or "" if it does not."""
     if scheduling_suspended(binding):
         return "the binding has spec.suspension.scheduling"
-    if binding.spec.scheduler_name not in ("", OUR_SCHEDULER):
+    if binding.spec.scheduler_name not in ("", DEFAULT_SCHEDULER):
         return f"the binding waits for the scheduler {binding.spec.scheduler_name}"
     if not (holder(binding.metadata.annotations) or _CLAIM_LABELS & binding.metadata.labels.keys()):
         return "no policy claims the binding"
@@ -93,6 +100,24 @@ def request_for(binding: Binding, peers: Peers, promised: Mapping[str, Amounts])
     # Times are whole seconds, so a request made in the second of the last run is told apart by its own stamp.
     fresh = trigger is not None and last.at is not None and trigger != last.trigger and trigger >= last.at
     return Request(spec=binding.spec, affinity_name=last.affinity, fresh=fresh, peers=peers, promised=promised)
+
+
+def open_to(
+    binding: Binding, fleet: Sequence[ClusterView], tainted: Iterable[Cluster], now: datetime
+) -> Sequence[ClusterView]:
+    """The fleet as this binding may use it: a toleration whose time is up would only let it in to be evicted again."""
+    tolerations = binding.spec.placement.cluster_tolerations if binding.spec.placement else ()
+    expired = {
+        cluster.metadata.name: Taint(key=f"{taint.key} (toleration expired)", effect="NoExecute")
+        for cluster in (tainted if tolerations else ())
+        for taint in cluster.spec.taints
+        if (due := eviction_time(taint, tolerations)) and due <= now
+    }
+    if not expired:
+        return fleet
+    return [
+        replace(each, taints=(*each.taints, expired[each.name])) if each.name in expired else each for each in fleet
+    ]
 
 
 def place(

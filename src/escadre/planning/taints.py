@@ -1,8 +1,11 @@
 """Taints on clusters, and the tolerations that let a workload in all the same."""
 
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 from escadre.api.meta import Taint, Toleration
+
+_A_CENTURY = 100 * 365 * 86400  # in seconds; longer would overflow a date
 
 
 def tolerates(toleration: Toleration, taint: Taint) -> bool:
@@ -16,6 +19,17 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
 
 def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> list[Taint]:
     return [taint for taint in taints if not any(tolerates(toleration, taint) for toleration in tolerations)]
+
+
+def eviction_time(taint: Taint, tolerations: Iterable[Toleration]) -> datetime | None:
+    """When a workload must have left. None if never, or while the taint waits to be given its time."""
+    if taint.effect != "NoExecute" or taint.time_added is None:
+        return None
+    toleration = next((each for each in tolerations if tolerates(each, taint)), Toleration(toleration_seconds=0))
+    seconds = toleration.toleration_seconds
+    if seconds is None or seconds > _A_CENTURY:
+        return None
+    return taint.time_added + timedelta(seconds=max(seconds, 0))
 
 
 def describe_taint(taint: Taint) -> str:

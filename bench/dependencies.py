@@ -1,0 +1,70 @@
+"""The cost of editing one dependency, as unrelated bindings are added beside it.
+
+    python bench/dependencies.py [--unrelated 1000] [--edits 100]
+
+Each unrelated Deployment is in the same namespace and carries a ConfigMap of its own.
+Exits 1 if an edit then takes half as long again, or half as much CPU again, or more writes.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+
+import uvloop
+from rig import (
+    Sightings,
+    bare_fleet,
+    deployment,
+    divide_deployments,
+    for_each,
+    new_namespace,
+    verdict,
+    writes_once_quiet,
+)
+
+from escadre.dialects.objects import Key
+from escadre.kube.builtin import CONFIG_MAPS, DEPLOYMENTS
+
+
+async def main(unrelated, edits):
+    async with bare_fleet("--members", 1) as rig:
+        hub, namespace = rig.hub, await new_namespace(rig.hub)
+        await divide_deployments(hub, namespace, propagateDeps=True)
+
+        async def add(name):
+            metadata = {"name": name, "namespace": namespace}
+            await hub.create(CONFIG_MAPS, {"metadata": metadata, "data": {"edit": name}})
+            await hub.create(DEPLOYMENTS, deployment(name, namespace, envFrom=[{"configMapRef": {"name": name}}]))
+
+        async def cost(label):
+            before, cpu, waits = await writes_once_quiet(hub), rig.cpu_seconds(), []
+            for mark in (f"{label}-{n}" for n in range(edits)):
+                began = time.monotonic()
+                await hub.patch(CONFIG_MAPS, Key(namespace, "edited"), {"data": {"edit": mark}})
+                waits.append((await seen.everywhere([mark]))[mark] - began)
+            spent = (await writes_once_quiet(hub) - before).total()
+            result = statistics.median(waits) * 1000, (rig.cpu_seconds() - cpu) * 1000 / edits, spent / edits
+            print("{:<10} per edit: {:.1f} ms to arrive, {:.1f} ms of CPU, {:.2f} hub writes".format(label, *result))
+            return result
+
+        async with Sightings(rig.members.values(), CONFIG_MAPS, namespace, lambda obj: obj["data"]["edit"]) as seen:
+            await add("edited")
+            await seen.everywhere(["edited"])
+            alone = await cost("alone")
+            names = [f"unrelated-{n}" for n in range(unrelated)]
+            await for_each(names, add)
+            await seen.everywhere(names)
+            crowded = await cost("crowded")
+
+    what = ("Latency", "Control plane CPU", "Hub writes")
+    ratios = (after / before for before, after in zip(alone, crowded, strict=True))
+    titles = (f"{each} beside {2 * unrelated} unrelated bindings, over alone" for each in what)
+    return verdict(list(zip(titles, ratios, (1.5, 1.5, 1.1), strict=True)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--unrelated", type=int, default=1000, help="Deployments, each with a ConfigMap")
+    parser.add_argument("--edits", type=int, default=100)
+    sys.exit(uvloop.run(main(**vars(parser.parse_args()))))

@@ -1,0 +1,175 @@
+"""What the benchmarks share: a bare fleet of real API servers, a load, and ways to watch and count."""
+
+import asyncio
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from escadre.api.policy import PROPAGATION_POLICIES
+from escadre.kube.builtin import DEPLOYMENTS, NAMESPACES
+from escadre.kube.client import Client
+from escadre.kube.informer import Informer
+from escadre.kube.kubeconfig import load_kubeconfig
+from escadre.sandbox import folder
+
+PATIENCE = 600
+AT_ONCE = 16
+
+
+@dataclass
+class Rig:
+    sandbox: folder.Sandbox
+    hub: Client
+    members: dict[str, Client]
+
+    def process(self, name="control-plane"):
+        return psutil.Process(self.sandbox.processes.pid(name))
+
+    def memory_mib(self, name="control-plane"):
+        """The peak resident size so far, where the system tells; else the present one."""
+        process = self.process(name)
+        status = Path(f"/proc/{process.pid}/status")
+        if status.exists():
+            return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1024
+        return process.memory_info().rss / 2**20
+
+    def cpu_seconds(self, name="control-plane"):
+        return sum(self.process(name).cpu_times()[:2])
+
+
+def escadre(*args):
+    subprocess.run([sys.executable, "-m", "escadre", *map(str, args)], check=True, stdout=subprocess.DEVNULL)
+
+
+@asynccontextmanager
+async def bare_fleet(*up_flags):
+    """A hub and members with no workload controllers, in a folder that is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="escadre-bench-") as parent:
+        home = Path(parent) / "fleet"
+        escadre("up", "--bare", "--dir", home, *up_flags)
+        try:
+            sandbox = folder.load(home)
+            async with AsyncExitStack() as stack:
+                clients = {
+                    name: await stack.enter_async_context(Client(load_kubeconfig([sandbox.kubeconfig(name)])))
+                    for name in sandbox.clusters
+                }
+                yield Rig(sandbox, clients.pop("hub"), clients)
+        finally:
+            escadre("down", "--purge", "--dir", home)
+
+
+async def new_namespace(*clients):
+    name = f"bench-{secrets.token_hex(3)}"
+    for client in clients:
+        await client.create(NAMESPACES, {"metadata": {"name": name}})
+    return name
+
+
+def deployment(name, namespace, **container):
+    labels = {"app": name}
+    requests = {"cpu": "10m", "memory": "16Mi"}
+    app = {"name": "app", "image": "nginx:1.27", "ports": [{"containerPort": 80}], "resources": {"requests": requests}}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [app | container]}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "namespace": namespace, "labels": labels},
+        "spec": {"replicas": 6, "selector": {"matchLabels": labels}, "template": pod},
+    }
+
+
+async def divide_deployments(hub, namespace, *, name="all", only=None, clusters=None, **spec):
+    selector = {"apiVersion": "apps/v1", "kind": "Deployment"} | ({"name": only} if only else {})
+    placement = {"replicaScheduling": {}} | ({"clusterAffinity": {"clusterNames": clusters}} if clusters else {})
+    policy = {"apiVersion": PROPAGATION_POLICIES.api_version, "kind": PROPAGATION_POLICIES.kind}
+    policy["metadata"] = {"name": name, "namespace": namespace}
+    policy["spec"] = {"resourceSelectors": [selector], "placement": placement, **spec}
+    await hub.create(PROPAGATION_POLICIES, policy)
+
+
+async def for_each(items, action):
+    """Run `action` over the items, a few at a time."""
+    pending = iter(items)
+
+    async def worker():
+        for item in pending:
+            await action(item)
+
+    await asyncio.gather(*(worker() for _ in range(AT_ONCE)))
+
+
+class Sightings:
+    """When each mark was first seen on each of some clusters. An object's mark is its name, or what `mark` gives."""
+
+    def __init__(self, clients, resource=DEPLOYMENTS, namespace="", mark=lambda obj: obj["metadata"]["name"]):
+        self._logs = [{} for _ in clients]
+
+        def noting(log):
+            return lambda obj: log.setdefault(mark(obj), time.monotonic())
+
+        self._informers = [
+            Informer(client, resource, noting(log), namespace=namespace)
+            for client, log in zip(clients, self._logs, strict=True)
+        ]
+
+    async def __aenter__(self):
+        self._tasks = [asyncio.create_task(informer.run()) for informer in self._informers]
+        for informer in self._informers:
+            await informer.wait_synced()
+        return self
+
+    async def __aexit__(self, *_):
+        for task in self._tasks:
+            task.cancel()
+
+    async def everywhere(self, marks):
+        """Wait for the marks, and give the time at which the last cluster showed each."""
+        wanted = set(marks)
+        async with asyncio.timeout(PATIENCE):
+            while not all(wanted <= log.keys() for log in self._logs):
+                await asyncio.sleep(0.05)
+        return {mark: max(log[mark] for log in self._logs) for mark in wanted}
+
+
+async def writes(hub):
+    """The hub's successful writes so far, by resource, from its own metrics. Leases and Clusters are left out."""
+    counts = Counter()
+    for line in (await hub.request("GET", "/metrics", headers={"Accept": "text/plain"})).splitlines():
+        if line.startswith("apiserver_request_total{"):
+            labels = dict(re.findall(r'(\w+)="([^"]*)"', line))
+            wrote = labels["code"].startswith("2") and labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE")
+            if (
+                wrote
+                and labels["resource"] not in ("leases", "clusters")
+                and not labels["resource"].endswith("reviews")
+            ):
+                counts["/".join(filter(None, (labels["resource"], labels["subresource"])))] += int(
+                    float(line.split()[-1])
+                )
+    return counts
+
+
+async def writes_once_quiet(hub, quiet=3):
+    async with asyncio.timeout(PATIENCE):
+        before, after = None, await writes(hub)
+        while before != after:
+            await asyncio.sleep(quiet)
+            before, after = after, await writes(hub)
+    return after
+
+
+def verdict(rows):
+    """Print (what, value, limit) rows. The result is the exit code: 1 if any value is over its limit."""
+    for what, value, limit in rows:
+        print(f"{what:<58}{value:>9.2f}   {'ok' if value <= limit else 'MISSED'} (at most {limit:g})")
+    return int(any(value > limit for _, value, limit in rows))

@@ -1,0 +1,3 @@
+image: shop:1
+replicas: 2
+greeting: hello

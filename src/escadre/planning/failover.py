@@ -1,0 +1,222 @@
+"""When a copy must leave a cluster, where it goes, and when the old one may be removed."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from escadre.api import marks
+from escadre.api.binding import AggregatedStatus, Binding, BindingSpec, EvictionTask
+from escadre.api.cluster import Cluster
+from escadre.api.meta import Taint, find_condition
+from escadre.api.policy import DEFAULT_GRACE_PERIOD_SECONDS, DEFAULT_SCHEDULER, StatePreservation
+from escadre.dialects import jsonpath
+from escadre.dialects.objects import dig
+from escadre.dialects.selectors import is_label_value
+from escadre.errors import EscadreError
+from escadre.planning.bindings import purges_first, with_annotations, with_spec
+from escadre.planning.placing import Instant, Placing, applied_placement, why_not_ours
+from escadre.planning.scheduling import Unplaced
+from escadre.planning.scheduling.candidates import Strategy, strategy_of
+from escadre.planning.taints import describe_taint, eviction_time
+
+TAINT_MANAGER = "TaintManager"
+
+Place = Callable[[Binding], Placing]
+
+
+class CannotMove(EscadreError):
+    """The copy stays where it is: leaving would make things worse."""
+
+
+class Due(NamedTuple):
+    at: datetime
+    taint: Taint
+
+
+def taint_due(binding: Binding, cluster: Cluster) -> Due | None:
+    """The first of the cluster's taints to drive this binding off, and when it does."""
+    placement = applied_placement(binding) or binding.spec.placement
+    tolerations = placement.cluster_tolerations if placement else ()
+    dues = (Due(at, taint) for taint in cluster.spec.taints if (at := eviction_time(taint, tolerations)))
+    return min(dues, key=lambda due: (due.at, due.taint.key != marks.DRAIN_TAINT), default=None)
+
+
+def taint_task(binding: Binding, cluster: str, taint: Taint, now: datetime) -> EvictionTask:
+    settings = binding.spec.failover.cluster if binding.spec.failover else None
+    return EvictionTask(
+        from_cluster=cluster,
+        purge_mode=settings.purge_mode if settings else "Gracefully",
+        reason="TaintUntolerated",
+        message=f"the taint {describe_taint(taint)} is not tolerated",
+        producer=TAINT_MANAGER,
+        preserved_label_state=_preserved(binding, cluster, settings.state_preservation if settings else None),
+        creation_timestamp=now,
+    )
+
+
+def health_task(binding: Binding, cluster: str, now: datetime) -> EvictionTask:
+    assert binding.spec.failover and (settings := binding.spec.failover.application)
+    return EvictionTask(
+        from_cluster=cluster,
+        purge_mode=settings.purge_mode,
+        reason="ApplicationFailure",
+        message=f"unhealthy for {settings.decision_conditions.toleration_seconds} s",
+        producer=f"{'' if binding.metadata.namespace else 'cluster-'}resource-binding-application-failover-controller",
+        grace_period_seconds=settings.grace_period_seconds,
+        suppress_deletion=True if settings.purge_mode == "Never" else None,
+        preserved_label_state=_preserved(binding, cluster, settings.state_preservation),
+        clusters_before_failover=tuple(each.name for each in binding.spec.clusters),
+        creation_timestamp=now,
+    )
+
+
+def evicted(binding: Binding, task: EvictionTask, place: Place, recovered: Collection[str] = ()) -> Binding:
+    """The binding with the task added and the replacement placed. Raises CannotMove if there is no replacement.
+
+    `recovered` clusters were evicted from earlier and are well again: they are a last resort.
+    """
+    spec, name = binding.spec, task.from_cluster
+    replicas = next((each.replicas for each in spec.clusters if each.name == name), 0)
+    tasks = (
+        *(each for each in spec.graceful_eviction_tasks if each.from_cluster != name),
+        replace(task, replicas=replicas or None),
+    )
+    left = with_spec(
+        binding, clusters=tuple(each for each in spec.clusters if each.name != name), graceful_eviction_tasks=tasks
+    )
+    if spec.scheduler_name not in ("", DEFAULT_SCHEDULER):
+        return left
+    if cause := why_not_ours(binding):
+        raise CannotMove(cause)
+    placing = place(left)
+    if isinstance(placing.result, Unplaced) and recovered:
+        pardoned = place(_without_tasks(left, recovered))
+        if not isinstance(pardoned.result, Unplaced):
+            chosen = {each.name for each in pardoned.binding.spec.clusters}
+            return _without_tasks(with_spec(pardoned.binding, graceful_eviction_tasks=tasks), chosen)
+    if isinstance(placing.result, Unplaced):
+        raise CannotMove(placing.result.message)
+    return placing.binding
+
+
+def reports(binding: Binding) -> dict[str, AggregatedStatus]:
+    """The clusters' reports, if they were judged against this very generation."""
+    judged = find_condition(binding.status.conditions, "FullyApplied")
+    current = judged is not None and judged.observed_generation == binding.metadata.generation
+    return {entry.cluster_name: entry for entry in binding.status.aggregated_status} if current else {}
+
+
+def task_deadline(task: EvictionTask) -> datetime | None:
+    if task.suppress_deletion is not None or task.creation_timestamp is None:
+        return None
+    seconds = DEFAULT_GRACE_PERIOD_SECONDS if task.grace_period_seconds is None else task.grace_period_seconds
+    return task.creation_timestamp + timedelta(seconds=seconds)
+
+
+def remaining_tasks(
+    binding: Binding, ready: Collection[str], now: datetime, *, timeouts: bool = True
+) -> tuple[EvictionTask, ...]:
+    """The tasks that go on. A report counts only from a Ready cluster, and only about its present share."""
+    current = reports(binding)
+    healthy = [
+        each.name in ready and (entry := current.get(each.name)) is not None and entry.health == "Healthy"
+        for each in binding.spec.clusters
+    ]
+    placed = binding.status.scheduler_observed_generation == binding.metadata.generation
+    # No cluster at all is a complete replacement only for a workload that was scaled to zero.
+    replaced = placed and all(healthy) and (bool(healthy) or not binding.spec.replicas)
+
+    def goes_on(task: EvictionTask) -> bool:
+        if task.suppress_deletion is not None:
+            return task.suppress_deletion
+        overdue = timeouts and (deadline := task_deadline(task)) is not None and deadline <= now
+        return not (replaced or (overdue and (purges_first(task) or any(healthy))))
+
+    stamped = (
+        replace(task, creation_timestamp=task.creation_timestamp or now)
+        for task in binding.spec.graceful_eviction_tasks
+    )
+    return tuple(filter(goes_on, stamped))
+
+
+def unhealthy_since(binding: Binding) -> dict[str, datetime]:
+    try:
+        return msgspec.json.decode(binding.metadata.annotations[marks.UNHEALTHY_SINCE], type=dict[str, Instant])
+    except (KeyError, msgspec.DecodeError):
+        return {}
+
+
+def with_health_clocks(binding: Binding, now: datetime, *, watched: bool) -> Binding:
+    """Note since when each cluster has been unhealthy without a break, where a restart will find it."""
+    before, current = unhealthy_since(binding), reports(binding)
+    names = [each.name for each in binding.spec.clusters] if watched else []
+    if current:
+        clocks = {
+            name: before.get(name, now) for name in names if name in current and current[name].health == "Unhealthy"
+        }
+    else:
+        clocks = {name: before[name] for name in names if name in before}
+    stored = msgspec.json.encode(clocks, order="sorted").decode() if clocks else None
+    return with_annotations(binding, {marks.UNHEALTHY_SINCE: stored})
+
+
+def carried_state(spec: BindingSpec, cluster: str) -> Mapping[str, str]:
+    """The labels that hand a removed copy's state to its one replacement."""
+    last = spec.graceful_eviction_tasks[-1] if spec.graceful_eviction_tasks else None
+    if last is None or len(spec.clusters) != 1 or not purges_first(last) or cluster in last.clusters_before_failover:
+        return {}
+    return last.preserved_label_state
+
+
+def stranded_replicas(binding: Binding) -> dict[str, int]:
+    """By cluster, the replicas that have long found no node there, where the placement heeds capacity at all."""
+    spec, current = binding.spec, reports(binding)
+    if spec.placement is None or strategy_of(spec.placement) not in (Strategy.DYNAMIC, Strategy.AGGREGATED):
+        return {}
+    stranded = {}
+    for each in spec.clusters:
+        status = entry.status if (entry := current.get(each.name)) and entry.applied else None
+        pending, ready, total = (
+            dig(status, name, default=0) for name in (marks.UNSCHEDULABLE_REPLICAS, "readyReplicas", "replicas")
+        )
+        # Until the member has as many pods as its share, its count may be of pods that were already moved.
+        if pending and total == each.replicas and ready < each.replicas:
+            stranded[each.name] = min(pending, each.replicas - ready)
+    return stranded
+
+
+def without_replicas(binding: Binding, fewer: Mapping[str, int]) -> Binding:
+    lowered = (replace(each, replicas=each.replicas - fewer.get(each.name, 0)) for each in binding.spec.clusters)
+    return with_spec(binding, clusters=tuple(each for each in lowered if each.replicas))
+
+
+def hub_looks_cut_off(clusters: Iterable[Cluster]) -> str:
+    """Why automatic evictions should stop, or "". Clusters that have never reported do not count."""
+    known = [each for each in clusters if not each.deleting and find_condition(each.status.conditions, "Ready")]
+    silent = sum(not each.ready for each in known)
+    if len(known) < 3 or 2 * silent <= len(known):
+        return ""
+    return f"{silent} of {len(known)} clusters are not Ready, so it is probably the hub that is cut off"
+
+
+def _without_tasks(binding: Binding, clusters: Collection[str]) -> Binding:
+    tasks = tuple(task for task in binding.spec.graceful_eviction_tasks if task.from_cluster not in clusters)
+    return with_spec(binding, graceful_eviction_tasks=tasks)
+
+
+def _preserved(binding: Binding, cluster: str, preservation: StatePreservation | None) -> dict[str, str]:
+    status = next((each.status for each in binding.status.aggregated_status if each.cluster_name == cluster), None)
+    state = {}
+    for rule in preservation.rules if preservation else ():
+        try:
+            state[rule.alias_label_name] = text = jsonpath.render(rule.json_path, status or {}, missing_ok=False)
+        except jsonpath.JsonPathError as error:
+            raise CannotMove(
+                f"its state {rule.json_path} cannot be read from the status on {cluster}: {error}"
+            ) from None
+        if not is_label_value(text):
+            raise CannotMove(f"its state {rule.json_path} on {cluster} is not a valid label value")
+    return state
