@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from escadre.api import binding, cluster, config, override, policy, work
+from escadre.api import binding, cluster, config, manifestwork, override, policy, rebalancer, tainting, work
+from escadre.api.manifestwork_rules import MANIFEST_WORK_RULES
 from escadre.api.meta import Stored
-from escadre.api.rules.clusters import CLUSTER_RULES
+from escadre.api.rules.clusters import CLUSTER_RULES, TAINT_POLICY_RULES
 from escadre.api.rules.overriding import CLUSTER_OVERRIDE_RULES, OVERRIDE_RULES
 from escadre.api.rules.propagation import CLUSTER_POLICY_RULES, POLICY_RULES
 from escadre.api.rules.rule import Rule
@@ -30,6 +31,9 @@ SERVED = (
     Served(work.WORKS, work.Work, "wk"),
     Served(config.INTERPRETER_CUSTOMIZATIONS, config.InterpreterCustomization, "ric"),
     Served(config.INTERPRETER_WEBHOOKS, config.InterpreterWebhookConfiguration, rules=WEBHOOK_RULES),
+    Served(tainting.CLUSTER_TAINT_POLICIES, tainting.TaintPolicy, rules=TAINT_POLICY_RULES),
+    Served(rebalancer.REBALANCERS, rebalancer.Rebalancer),
+    Served(manifestwork.MANIFEST_WORKS, manifestwork.ManifestWork, rules=MANIFEST_WORK_RULES),
 )
 
 

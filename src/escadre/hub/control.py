@@ -6,6 +6,7 @@ from escadre.hub.bindings import Bindings
 from escadre.hub.claims import Claims
 from escadre.hub.clusters import Clusters
 from escadre.hub.fleet import Fleet
+from escadre.hub.manifestworks import serve_manifest_works
 from escadre.hub.namespaces import Namespaces
 from escadre.hub.policies import Policies
 from escadre.hub.scheduler import Scheduler
@@ -31,5 +32,6 @@ async def start_reconcilers(hub: Hub, tasks: asyncio.TaskGroup) -> None:
     hub.starting = False
     hub.definitions.subscribe(hub.templates.definition_changed)
     tasks.create_task(scheduler.run())
+    tasks.create_task(serve_manifest_works(hub))
     for reconciler in reconcilers:
         tasks.create_task(reconciler.controller.run())

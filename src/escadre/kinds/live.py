@@ -1,6 +1,5 @@
 """Keeping the interpreters in step with the hub's customizations, webhooks and CRDs."""
 
-from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -22,10 +21,8 @@ from escadre.kube.events import Recorder, Subject
 log = structlog.get_logger()
 
 
-async def follow_hub(
-    caches: Caches, interpreters: Interpreters, recorder: Recorder, changed: Callable[[], None]
-) -> None:
-    """Return once the interpreters have the hub's rules. `changed` is called for each later change, any CRD's too."""
+async def follow_hub(caches: Caches, interpreters: Interpreters, recorder: Recorder) -> None:
+    """Return once the interpreters have the hub's rules, and keep them current from then on."""
     customizations = caches.of(INTERPRETER_CUSTOMIZATIONS, InterpreterCustomization)
     webhooks = caches.of(INTERPRETER_WEBHOOKS, InterpreterWebhookConfiguration)
     crds = caches.raw(CRDS)
@@ -54,13 +51,10 @@ async def follow_hub(
         if following:
             interpreters.configure(customizations=customizations.all(), webhooks=webhooks.all())
             report_problems()
-            changed()
 
     def on_crd(old: Object | None, new: Object | None) -> None:
-        if following:
-            if definitions_of(old or {}) != definitions_of(new or {}):
-                interpreters.configure(definitions=crds.all())
-            changed()
+        if following and definitions_of(old or {}) != definitions_of(new or {}):
+            interpreters.configure(definitions=crds.all())
 
     # Subscribing replays each cache, which one `configure` covers.
     customizations.subscribe(on_configuration)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import structlog
@@ -20,12 +20,12 @@ from escadre.api.cluster import (
 from escadre.api.meta import wire, with_condition
 from escadre.dialects.objects import Key, dig, merge_patch
 from escadre.kube.builtin import CRDS, NODES, PODS
-from escadre.kube.client import Client
 from escadre.kube.controller import Controller
 from escadre.kube.discovery import Apis
 from escadre.kube.errors import KubeError, NotFound
 from escadre.kube.informer import Informer
 from escadre.member import capacity
+from escadre.member.link import Link
 from escadre.member.readiness import Damper, Verdict, probe
 from escadre.member.settings import MemberSettings
 
@@ -64,23 +64,13 @@ def enablements(apis: Apis, known: Sequence[ApiEnablement]) -> tuple[ApiEnableme
 class ClusterMonitor:
     """Whatever has not been learnt since the start keeps its stored value, so a restart writes nothing."""
 
-    def __init__(
-        self,
-        name: str,
-        clusters: Informer[Cluster],
-        client: Client,
-        settings: MemberSettings,
-        *,
-        readiness_changed: Callable[[], None],
-        apis_changed: Callable[[], None],
-    ) -> None:
+    def __init__(self, link: Link, clusters: Informer[Cluster], settings: MemberSettings) -> None:
         self.probed = asyncio.Event()
-        self._key = Key("", name)
+        self._link = link
+        self._key = link.cluster.key
         self._clusters = clusters
-        self._client = client
+        self._client = client = link.client
         self._settings = settings
-        self._readiness_changed = readiness_changed
-        self._apis_changed = apis_changed
         self._damper = Damper(settings)
         self._collected = False  # whether a first try has ended; until then, True is not worth announcing
         self._version = ""
@@ -119,9 +109,10 @@ class ClusterMonitor:
     async def _check(self) -> None:
         was_ready, verdict = self.ready, await probe(self._client)
         self._damper.observe(verdict, time.monotonic())
+        self._link.ready = self.ready
         if self.ready != was_ready and self.probed.is_set():
             log.info("readiness changed", cluster=self._key.name, ready=self.ready, reason=verdict.message)
-            self._readiness_changed()
+            self._link.announce()
         self.probed.set()
         if verdict.ready and self.ready:
             with suppress(KubeError, TimeoutError):
@@ -138,7 +129,7 @@ class ClusterMonitor:
         apis = await self._client.discovery.refresh()
         if apis is not self._apis:
             self._apis = apis
-            self._apis_changed()
+            self._link.announce()
             self._writer.add(self._key)
 
     async def _follow_definitions(self) -> None:

@@ -9,7 +9,18 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from escadre.api import marks
-from escadre.dialects.objects import Key, Object, Ref, Resource, annotations_of, digest, group_of, labels_of, ref_of
+from escadre.dialects.objects import (
+    Identity,
+    Key,
+    Object,
+    Ref,
+    Resource,
+    annotations_of,
+    digest,
+    group_of,
+    labels_of,
+    ref_of,
+)
 from escadre.errors import EscadreError
 from escadre.kinds.interpreters import Interpreters
 from escadre.kube.client import Client
@@ -17,7 +28,7 @@ from escadre.kube.endpoint import Endpoint
 from escadre.kube.errors import AlreadyExists, Conflict, Invalid, NotFound, UnknownKind, Unreachable
 from escadre.kube.informer import Informer
 from escadre.member.ownership import MANAGER, consolidated, drifted
-from escadre.member.watches import DIGEST, Identity, Live, Watches, compact, identity_of
+from escadre.member.watches import DIGEST, Live, Watches, compact
 
 _RACES = 4  # tries against a member that changes under us, before the caller backs off
 
@@ -106,7 +117,7 @@ class Engine:
         ref, fingerprint = ref_of(desired), annotations_of(desired)[DIGEST]
         informer = await self.watches.synced(resource)
         live = informer.get(ref.key)
-        if live is None and (not create or identity_of(ref) in self._occupied):
+        if live is None and (not create or ref.identity in self._occupied):
             live = await self._read(resource, ref.key)
         races = 0
         while True:
@@ -138,7 +149,7 @@ class Engine:
         return informer.get(ref.key if resource.namespaced else Key("", ref.name))
 
     def is_own_write(self, live: Live) -> bool:
-        held = self._held.get(identity_of(live.ref))
+        held = self._held.get(live.ref.identity)
         return held is not None and held.version == live.version
 
     async def owned(self, ref: Ref, owner: Owner) -> Live | None:
@@ -153,7 +164,7 @@ class Engine:
             by_id = live.owner_id == owner.id and live.owner in (owner.key, None)
             if by_id or (not live.owner_id and live.managed and live.owner == owner.key):
                 return live
-        identity = identity_of(ref)
+        identity = ref.identity
         self._occupied.discard(identity)
         if (held := self._held.get(identity)) and held.owner == owner.key:
             del self._held[identity]
@@ -171,7 +182,7 @@ class Engine:
             except Conflict:
                 await self._read(resource, live.ref.key)
                 raise
-        self._held.pop(identity_of(live.ref), None)
+        self._held.pop(live.ref.identity, None)
 
     async def release(self, live: Live) -> None:
         """Take our marks off an object, and change nothing else."""
@@ -190,10 +201,10 @@ class Engine:
         else:
             if informer := self.watches.running(resource):
                 informer.remember(reply)
-        self._held.pop(identity_of(live.ref), None)
+        self._held.pop(live.ref.identity, None)
 
     def _check_claim(self, live: Live, owner: Owner, overwrite: bool) -> None:
-        identity = identity_of(live.ref)
+        identity = live.ref.identity
         held, other = self._held.get(identity), live.owner
         self._occupied.add(identity)
         if live.deleting:
@@ -218,7 +229,7 @@ class Engine:
     async def _create(self, informer: Informer[Live], desired: Object, owner: Owner) -> Change:
         # Unlike an apply, a create cannot adopt a stranger, so it needs no read before it.
         reply = await self.client.create(informer.resource, desired)
-        self._occupied.discard(identity_of(ref_of(desired)))
+        self._occupied.discard(ref_of(desired).identity)
         live = self._hold(informer, reply, owner)
         if drifted(desired, reply):
             # A create does not own the empty values that the server drops. Later they would look like drift.
@@ -232,7 +243,7 @@ class Engine:
         wanted = await self._interpreters.retain(desired, observed)
         same_manifest = live.digest == annotations_of(desired)[DIGEST]
         if same_manifest:
-            identity = identity_of(live.ref)
+            identity = live.ref.identity
             held = self._held.get(identity)
             if not drifted(wanted, observed):
                 self._held[identity] = _Held(owner.key, live.uid, live.version, "")
@@ -266,7 +277,7 @@ class Engine:
     def _hold(self, informer: Informer[Live], reply: Object, owner: Owner, futile: str = "") -> Live:
         metadata = reply["metadata"]
         held = _Held(owner.key, metadata.get("uid", ""), metadata.get("resourceVersion", ""), futile)
-        self._held[identity_of(ref_of(reply))] = held
+        self._held[ref_of(reply).identity] = held
         return informer.remember(reply)
 
     async def _read(self, resource: Resource, key: Key) -> Live | None:

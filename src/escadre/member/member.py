@@ -2,89 +2,45 @@
 
 import asyncio
 
-from escadre.api.cluster import CLUSTERS, Cluster
-from escadre.api.names import execution_namespace
-from escadre.api.work import Work
-from escadre.kinds.interpreters import Interpreters
-from escadre.kube.caches import Caches
-from escadre.kube.client import Client
-from escadre.kube.events import Recorder
+from escadre.api.cluster import Cluster
 from escadre.kube.informer import Informer
 from escadre.member.cluster_status import ClusterMonitor
+from escadre.member.link import Link
+from escadre.member.manifestwork import serve_manifest_works
 from escadre.member.settings import MemberSettings
 from escadre.member.works import WorkSync
 
 
 class Member:
-    """`works` must have been through `index_works`, and `client` come from `member_client`."""
+    """The link's `works` must have been through `index_works`, and its `client` come from `member_client`."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        hub: Caches,
-        works: Informer[Work],
-        client: Client,
-        interpreters: Interpreters,
-        recorder: Recorder,
-        settings: MemberSettings,
-    ) -> None:
-        self.client = client
-        self._cluster = cluster
-        self._clusters = hub.of(CLUSTERS, Cluster)
-        self._works = works
-        self._interpreters = interpreters
-        self._recorder = recorder
-        self._sync: WorkSync | None = None
-        self._monitor = ClusterMonitor(
-            cluster.metadata.name,
-            self._clusters,
-            client,
-            settings,
-            readiness_changed=self._revisit,
-            apis_changed=self._apis_changed,
-        )
+    def __init__(self, link: Link, clusters: Informer[Cluster], settings: MemberSettings) -> None:
+        self.link = link
+        self._clusters = clusters
+        self._monitor = ClusterMonitor(link, clusters, settings)
 
     def credentials_changed(self) -> None:
         self._monitor.probe_now()
-        if self._sync:
-            self._sync.retry_failed()
+        self.link.announce()
 
     async def run(self) -> None:
-        subscriptions = [self._clusters.subscribe(self._cluster_changed), self._interpreters.subscribe(self._revisit)]
+        unsubscribe = self._clusters.subscribe(self._cluster_changed)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._monitor.run())
-                await self._works.wait_synced()
+                await self.link.works.wait_synced()
                 await self._monitor.probed.wait()
-                self._sync = WorkSync(
-                    execution_namespace(self._cluster.metadata.name),
-                    self._works,
-                    self.client,
-                    tasks,
-                    self._interpreters,
-                    self._recorder,
-                    cluster=lambda: self._cluster,
-                    ready=lambda: self._monitor.ready,
-                )
-                await self._sync.run()
+                tasks.create_task(WorkSync(self.link, tasks).run())
+                tasks.create_task(serve_manifest_works(self.link))
         finally:
-            for unsubscribe in subscriptions:
-                unsubscribe()
+            unsubscribe()
 
     def _cluster_changed(self, _old: Cluster | None, new: Cluster | None) -> None:
-        before = self._cluster
+        before = self.link.cluster
         if new is None or new.metadata.uid != before.metadata.uid:
             return
-        self._cluster = new
+        self.link.cluster = new
         if new.metadata.generation != before.metadata.generation:
             self._monitor.probe_now()
         if new.deleting and not before.deleting:
-            self._revisit()
-
-    def _revisit(self, api_version: str = "", kind: str = "") -> None:
-        if self._sync:
-            self._sync.revisit(api_version, kind)
-
-    def _apis_changed(self) -> None:
-        if self._sync:
-            self._sync.apis_changed()
+            self.link.announce()

@@ -63,7 +63,7 @@ def _item_differs(item: Any, live: list[Any], ours: list[Object], theirs: list[O
         key = msgspec.json.decode(step[2:]).items()
         # A part of the key that the manifest leaves out, such as a port's protocol, was defaulted.
         if all(item.get(name, value) == value for name, value in key):
-            found = next((other for other in live if all(other.get(name) == value for name, value in key)), {})
+            found: Object = next((other for other in live if all(other.get(name) == value for name, value in key)), {})
             if not _fields_differ(item, found, _under(ours, step), _under(theirs, step)):
                 return False
     return True

@@ -21,6 +21,7 @@ from escadre.kube.events import Recorder
 from escadre.kube.informer import Informer
 from escadre.member.cluster_status import with_readiness, write_status
 from escadre.member.engine import member_client
+from escadre.member.link import Link
 from escadre.member.member import Member
 from escadre.member.readiness import Verdict
 from escadre.member.settings import MemberSettings
@@ -161,7 +162,7 @@ class _PushMembers:
     async def _connect(self, cluster: Cluster, endpoint: Endpoint) -> None:
         name, running = cluster.metadata.name, self._running.get(cluster.metadata.name)
         if running and running.uid == cluster.metadata.uid and not running.task.done():
-            client = running.member.client
+            client = running.member.link.client
             if client.endpoint == endpoint:
                 return
             # Another address may be another cluster, so nothing that was learnt carries over to it.
@@ -170,14 +171,14 @@ class _PushMembers:
                 running.member.credentials_changed()
                 return
         await self._stop(name)
-        client = member_client(endpoint)
-        member = Member(cluster, self._caches, self._works, client, self._interpreters, self._recorder, self._settings)
+        link = Link(cluster, member_client(endpoint), self._caches, self._works, self._interpreters, self._recorder)
+        member = Member(link, self._clusters, self._settings)
         task = self._tasks.create_task(self._serve(name, member), name=f"member {name}")
         self._running[name] = _Running(cluster.metadata.uid, member, task)
 
     async def _serve(self, name: str, member: Member) -> None:
         try:
-            async with member.client:
+            async with member.link.client:
                 await member.run()
         except Exception:
             log.exception("member crashed, and will be started again", cluster=name)

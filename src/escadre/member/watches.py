@@ -19,19 +19,6 @@ DIGEST = "escadre.io/manifest-digest"
 _FIRST_LIST_SECONDS = 2.0
 
 
-class Identity(NamedTuple):
-    """An object on a member, whichever version it is read in."""
-
-    group: str
-    kind: str
-    namespace: str
-    name: str
-
-
-def identity_of(ref: Ref) -> Identity:
-    return Identity(ref.group, ref.kind, ref.namespace, ref.name)
-
-
 class Live(msgspec.Struct, frozen=True, gc=False):
     """A member's object: its marks at hand, and the whole as JSON, which takes a fraction of the room of dicts."""
 

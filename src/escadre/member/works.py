@@ -1,27 +1,25 @@
 """Works, as an adapter over the engine: applies each one to its member, and cleans up after it."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from escadre.api import marks
-from escadre.api.cluster import Cluster
 from escadre.api.meta import find_condition
+from escadre.api.names import execution_namespace
 from escadre.api.work import Work
-from escadre.dialects.objects import Key, Object, Ref
+from escadre.dialects.objects import Identity, Key, Object, Ref
 from escadre.errors import EscadreError
-from escadre.kinds.interpreters import Interpreters
-from escadre.kube.client import Client
 from escadre.kube.controller import Controller, Retry
 from escadre.kube.errors import Conflict, NotFound, UnknownKind
-from escadre.kube.events import Recorder
 from escadre.kube.informer import Informer
 from escadre.member import manifests
 from escadre.member.engine import Change, Ending, Engine, Owner
+from escadre.member.link import Link
 from escadre.member.manifests import refs_of, suspended
 from escadre.member.pacing import Pacing
 from escadre.member.preserved import holds_preserved, note_preserved
-from escadre.member.watches import Identity, Live, StillListing, identity_of
+from escadre.member.watches import Live, StillListing
 from escadre.member.work_status import Attempt, Item, WorkReporter, subject
 
 BY_NAMESPACE = "member/namespace"
@@ -34,7 +32,7 @@ _QUIET_TRIES = 3  # a namespace or CRD is often just behind its objects: that is
 def index_works(works: Informer[Work]) -> None:
     """Call once on an informer, however many members share it."""
     works.add_index(BY_NAMESPACE, lambda work: [work.metadata.namespace])
-    works.add_index(_BY_OBJECT, lambda work: {(work.metadata.namespace, *identity_of(ref)) for ref in refs_of(work)})
+    works.add_index(_BY_OBJECT, lambda work: {(work.metadata.namespace, *ref.identity) for ref in refs_of(work)})
 
 
 async def let_go(works: Informer[Work], work: Work) -> None:
@@ -46,52 +44,43 @@ async def let_go(works: Informer[Work], work: Work) -> None:
 
 
 class WorkSync:
-    """The Works of one execution namespace. `cluster()` gives its Cluster, and `ready()` whether to touch it."""
+    """The Works of one execution namespace."""
 
-    def __init__(
-        self,
-        namespace: str,
-        works: Informer[Work],
-        client: Client,
-        tasks: asyncio.TaskGroup,
-        interpreters: Interpreters,
-        recorder: Recorder,
-        *,
-        cluster: Callable[[], Cluster],
-        ready: Callable[[], bool],
-    ) -> None:
-        self._namespace = namespace
-        self._works = works
-        self._recorder = recorder
-        self._cluster = cluster
-        self._ready = ready
-        self._engine = Engine(client, tasks, interpreters, self._wants)
+    def __init__(self, link: Link, tasks: asyncio.TaskGroup) -> None:
+        self._link = link
+        self._namespace = execution_namespace(link.name)
+        self._works = link.works
+        self._recorder = link.recorder
+        self._engine = Engine(link.client, tasks, link.interpreters, self._wants)
         self._engine.watches.subscribe(self._member_changed)
-        self._reporter = WorkReporter(works, self._engine, interpreters, recorder)
+        self._reporter = WorkReporter(link.works, self._engine, link.interpreters, link.recorder)
         self._queue = Controller("work", self._reconcile, workers=8)
         self._pacing = Pacing()
         self._final_statuses: dict[Key, dict[Identity, Object]] = {}  # of Jobs that were deleted after they ended
+        self._standing = link.ready, link.cluster.deleting
+        link.subscribe(self._link_changed)
 
     async def run(self) -> None:
-        unsubscribe = self._works.subscribe(self._work_changed)
+        subscriptions = [self._works.subscribe(self._work_changed), self._link.interpreters.subscribe(self._revisit)]
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._queue.run())
                 tasks.create_task(self._reporter.queue.run())
         finally:
-            unsubscribe()
+            for unsubscribe in subscriptions:
+                unsubscribe()
 
-    def revisit(self, api_version: str = "", kind: str = "") -> None:
+    def _revisit(self, api_version: str = "", kind: str = "") -> None:
         """Look again at the Works that hold a kind, or at all."""
         for work in self._works.lookup(BY_NAMESPACE, self._namespace):
             if not kind or any(ref[:2] == (api_version, kind) for ref in refs_of(work)):
                 self._queue.add(work.key, priority=_priority(work))
 
-    def apis_changed(self) -> None:
+    def _link_changed(self) -> None:
+        before, self._standing = self._standing, (self._link.ready, self._link.cluster.deleting)
         self._engine.watches.drop_vanished()
-        self.retry_failed()
-
-    def retry_failed(self) -> None:
+        if before != self._standing:
+            self._revisit()
         for key in self._pacing.failing():
             self._queue.add(key, priority=-1)
 
@@ -101,7 +90,7 @@ class WorkSync:
 
     def _identity(self, ref: Ref) -> Identity:
         resource = self._engine.client.discovery.apis.preferred(ref.group, ref.kind)
-        return identity_of(ref._replace(namespace="") if resource and not resource.namespaced else ref)
+        return (ref._replace(namespace="") if resource and not resource.namespaced else ref).identity
 
     def _work_changed(self, old: Work | None, new: Work | None) -> None:
         work = new or old
@@ -115,7 +104,7 @@ class WorkSync:
     def _member_changed(self, old: Live | None, new: Live | None) -> None:
         live = new or old
         assert live is not None
-        identity = identity_of(live.ref)
+        identity = live.ref.identity
         keys = {work.key for work in self._works.lookup(_BY_OBJECT, (self._namespace, *identity))}
         if live.owner and live.owner.namespace == self._namespace and self._works.get(live.owner):
             keys.add(live.owner)
@@ -142,7 +131,7 @@ class WorkSync:
             self._pacing.forget(key)
         elif work.deleting:
             await self._clean_up(work)
-        elif not self._ready():
+        elif not self._link.ready:
             shown = find_condition(work.status.conditions, "Dispatching")
             if suspended(work) != (shown is not None and shown.status == "False"):
                 self._report(key, Attempt(work.metadata.uid, work.metadata.generation, applied=False))
@@ -229,7 +218,7 @@ class WorkSync:
             self._reporter.queue.add(key, priority=1)
 
     def _final_status(self, work: Work, ref: Ref) -> Object | None:
-        status = self._final_statuses.get(work.key, {}).get(identity_of(ref)) or manifests.reported_status(work, ref)
+        status = self._final_statuses.get(work.key, {}).get(ref.identity) or manifests.reported_status(work, ref)
         return status if manifests.finished(ref, status) else None
 
     async def _record(self, work: Work, inventory: set[Ref]) -> Work:
@@ -248,13 +237,13 @@ class WorkSync:
     async def _clean_up(self, work: Work) -> None:
         if marks.WORK_FINALIZER not in work.metadata.finalizers:
             return
-        if self._ready():
+        if self._link.ready:
             if stuck := await self._remove(work, {*refs_of(work), *manifests.ever_applied(work)}):
                 for ref, error in stuck:
                     if not isinstance(error, Conflict):
                         self._recorder.warn(subject(work), "SyncFailed", f"{ref} could not be removed: {error}")
                 raise Retry(stuck[0][1])
-        elif not self._cluster().deleting:
+        elif not self._link.cluster.deleting:
             return
         await let_go(self._works, work)
 
@@ -277,7 +266,7 @@ class WorkSync:
         return stuck
 
     async def _keeps(self, work: Work, live: Live) -> bool:
-        cluster = self._cluster()
+        cluster = self._link.cluster
         if work.spec.preserve_resources_on_deletion:
             return True
         if cluster.deleting and (

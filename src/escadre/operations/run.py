@@ -36,7 +36,7 @@ async def run_control_plane(client: Client, settings: Settings) -> None:
             caches = Caches(client, tasks)
             hub = Hub(caches, tasks, interpreters, recorder, settings.scope)
             tasks.create_task(recorder.run())
-            await follow_hub(caches, interpreters, recorder, lambda: None)
+            await follow_hub(caches, interpreters, recorder)
             await start_reconcilers(hub, tasks)
             tasks.create_task(serve_push_members(caches, interpreters, recorder, settings.members))
             log.info("control plane running", hub=client.endpoint.server, clusters=len(hub.clusters.all()))

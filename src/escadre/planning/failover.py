@@ -58,7 +58,8 @@ def taint_task(binding: Binding, cluster: str, taint: Taint, now: datetime) -> E
 
 
 def health_task(binding: Binding, cluster: str, now: datetime) -> EvictionTask:
-    assert binding.spec.failover and (settings := binding.spec.failover.application)
+    settings = binding.spec.failover.application if binding.spec.failover else None
+    assert settings is not None
     return EvictionTask(
         from_cluster=cluster,
         purge_mode=settings.purge_mode,

@@ -93,7 +93,7 @@ def _verdict(status: Object) -> object:
 
 async def _follow(informer: Informer[Object], controller: Controller[Key]) -> None:
     await informer.wait_synced()
-    informer.subscribe(lambda _, new: new and controller.add(key_of(new)))
+    informer.subscribe(lambda _, new: controller.add(key_of(new)) if new else None)
     await controller.run()
 
 

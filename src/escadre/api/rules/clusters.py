@@ -5,6 +5,7 @@ from typing import Any
 from escadre.api.cluster import Cluster, ClusterSpec, effective_cluster_spec
 from escadre.api.meta import Stored, Taint
 from escadre.api.rules.rule import LABEL_KEY, LABEL_VALUE, URL_HOST, URL_PATH, Rule, pattern, shaped
+from escadre.api.tainting import PolicyTaint
 from escadre.dialects.quantities import parse_quantity
 
 _NAME = pattern(
@@ -72,4 +73,9 @@ CLUSTER_RULES: tuple[Rule[Any], ...] = (
         _ranges_rise,
         as_policy=True,
     ),
+)
+
+TAINT_POLICY_RULES: tuple[Rule[Any], ...] = (
+    shaped(PolicyTaint, "key", LABEL_KEY),
+    shaped(PolicyTaint, "value", LABEL_VALUE),
 )

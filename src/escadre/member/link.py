@@ -1,0 +1,45 @@
+"""What every part that serves one member is given. It is the same at the hub (push) and in an agent (pull)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from escadre.api.cluster import Cluster
+from escadre.api.work import Work
+from escadre.kinds.interpreters import Interpreters
+from escadre.kube.caches import Caches
+from escadre.kube.client import Client
+from escadre.kube.events import Recorder
+from escadre.kube.informer import Informer
+
+
+@dataclass
+class Link:
+    """`hub` and `works` are shared by all push members and outlive each, so subscribers must unsubscribe.
+
+    An agent may read only its own namespaces on the hub.
+    """
+
+    cluster: Cluster
+    client: Client
+    hub: Caches
+    works: Informer[Work]
+    interpreters: Interpreters
+    recorder: Recorder
+    ready: bool = False  # whether the member may be touched
+    _handlers: list[Callable[[], None]] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.cluster.metadata.name
+
+    @property
+    def pull(self) -> bool:
+        return self.cluster.spec.sync_mode == "Pull"
+
+    def subscribe(self, handler: Callable[[], None]) -> None:
+        """Hear when the member's readiness, APIs or credentials change, or its Cluster begins to be deleted."""
+        self._handlers.append(handler)
+
+    def announce(self) -> None:
+        for handler in self._handlers:
+            handler()
