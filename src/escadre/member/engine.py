@@ -235,7 +235,7 @@ class Engine:
             # A create does not own the empty values that the server drops. Later they would look like drift.
             wanted = await self._interpreters.retain(desired, reply)
             if drifted(wanted, reply):
-                await self._write(informer, wanted, live, owner, guarded=wanted is not desired)
+                await self._write(informer, wanted, live, owner)
         return Change.CREATED
 
     async def _update(self, informer: Informer[Live], desired: Object, live: Live, owner: Owner) -> Change:
@@ -250,11 +250,10 @@ class Engine:
                 return Change.NONE
             if held and held.version == live.version and held.futile == digest(wanted):
                 return Change.NONE
-        guarded = wanted is not desired or live.owner_id != owner.id
-        await self._write(informer, wanted, live, owner, guarded=guarded)
+        await self._write(informer, wanted, live, owner)
         return Change.REPAIRED if same_manifest else Change.UPDATED
 
-    async def _write(self, informer: Informer[Live], wanted: Object, live: Live, owner: Owner, guarded: bool) -> None:
+    async def _write(self, informer: Informer[Live], wanted: Object, live: Live, owner: Owner) -> None:
         resource, key, version = informer.resource, live.ref.key, live.version
         if entries := consolidated(live.decode(), taking_over=not live.digest):
             patch = {"metadata": {"resourceVersion": version, "managedFields": entries}}
@@ -262,10 +261,9 @@ class Engine:
             informer.remember(reply)
             version = reply["metadata"]["resourceVersion"]
         # With a uid, an apply can only update: it neither revives this object nor adopts its successor.
+        # With the version, a process that was paused cannot undo what its successor has written since.
         metadata = {**wanted["metadata"], "uid": live.uid, "resourceVersion": version}
         metadata.pop("managedFields", None)
-        if not guarded:
-            del metadata["resourceVersion"]
         try:
             reply = await self.client.apply(resource, {**wanted, "metadata": metadata}, manager=MANAGER)
         except Invalid as error:

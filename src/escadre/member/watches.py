@@ -87,6 +87,9 @@ class Watches:
         watch = self._watches.get(resource)
         return watch.informer if watch and watch.informer.synced else None
 
+    def all(self) -> list[Live]:
+        return [live for watch in self._watches.values() for live in watch.informer.all()]
+
     async def synced(self, resource: Resource) -> Informer[Live]:
         """Waits briefly for a first list, and only once: a kind that cannot be listed must not hold the workers."""
         watch = self._watches.get(resource) or self._start(resource)
