@@ -24,15 +24,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 async def servers(tmp_path_factory):
-    """A hub and three members. With ESCADRE_TEST_FLEET, they stay running in that folder for the next run."""
+    """A hub and three members, of which ohio pulls. ESCADRE_TEST_FLEET names a folder in which they stay running."""
     kept = os.environ.get("ESCADRE_TEST_FLEET")
     home = Path(kept).absolute() if kept else tmp_path_factory.mktemp("fleet")
-    fleet = Fleet(await lifecycle.up(home, print, durable=False))
+    fleet = Fleet(await lifecycle.up(home, print, pull=1, durable=False))
     try:
         yield fleet
     finally:
         await fleet.close()
-        await fleet.control_plane.kill()
+        for process in fleet.processes:
+            await process.kill()
         if not kept:
             await lifecycle.down(home, print, purge=True)
 
@@ -40,14 +41,12 @@ async def servers(tmp_path_factory):
 @pytest.fixture
 async def fleet(servers):
     """The same, with the control plane running and every member Ready. A crash in its log fails the test."""
-    await servers.control_plane.restore()
+    for process in servers.processes:
+        await process.restore()
     await eventually(lambda: lifecycle.all_ready(servers.sandbox, servers.hub.client))
-    log = servers.control_plane.log
-    known = log.stat().st_size
+    known = {process.log: process.log.stat().st_size for process in servers.processes}
     yield servers
-    with log.open("rb") as lines:
-        lines.seek(known)
-        written = lines.read().decode()
+    written = "".join(log.read_bytes()[size:].decode() for log, size in known.items())
     print(written)
     assert "Traceback" not in written
 

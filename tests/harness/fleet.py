@@ -1,32 +1,46 @@
 """The sandbox that the tests share."""
 
-from escadre.sandbox.lifecycle import CONTROL_PLANE, start_control_plane
+import asyncio
+
+from escadre.sandbox.lifecycle import CONTROL_PLANE, start_agent, start_control_plane
 from harness.commands import ESCADRE, command
 from harness.kube import Kube
 
-QUICK = ("--cluster-status-interval=0.5", "--cluster-failure-threshold=2", "--cluster-success-threshold=0")
+QUICK = (
+    "--cluster-status-interval=0.5",
+    "--cluster-failure-threshold=2",
+    "--cluster-success-threshold=0",
+    "--unschedulable-threshold=2",
+)
+QUICK_HUB = (*QUICK, "--cluster-monitor-grace-period=6", "--eviction-delay=0.5", "--resource-eviction-rate=50")
 
 
-class ControlPlane:
-    def __init__(self, sandbox, name=CONTROL_PLANE):
-        self._sandbox, self._name = sandbox, name
-        self._arguments = None
+class Process:
+    """An `escadre run`, or with `member` that member's `escadre agent`."""
+
+    def __init__(self, sandbox, name, member=""):
+        self.name = name
         self.log = sandbox.processes.log(name)
+        self._sandbox, self._member = sandbox, member
+        self._arguments = None
 
     @property
     def pid(self):
-        return self._sandbox.processes.pid(self._name)
+        return self._sandbox.processes.pid(self.name)
 
     async def start(self, *arguments, kubeconfig=None):
         assert not self.pid, "it is running already"
         self._arguments = (*arguments, *([f"--kubeconfig={kubeconfig}"] if kubeconfig else []))
-        await start_control_plane(self._sandbox, (*QUICK, *self._arguments), self._name)
+        if self._member:
+            await start_agent(self._sandbox, self._member, (*QUICK, *self._arguments), self.name)
+        else:
+            await start_control_plane(self._sandbox, (*QUICK_HUB, *self._arguments), self.name)
 
     async def stop(self):
-        self._sandbox.processes.stop([self._name], grace=10)
+        await asyncio.to_thread(self._sandbox.processes.stop, [self.name], grace=10)
 
     async def kill(self):
-        self._sandbox.processes.stop([self._name], grace=0)
+        self._sandbox.processes.stop([self.name], grace=0)
 
     async def restart(self, *arguments):
         await self.stop()
@@ -43,7 +57,9 @@ class Fleet:
         self.sandbox = sandbox
         self.members = {name: Kube(sandbox, name) for name in sandbox.clusters}
         self.hub = self.members.pop("hub")
-        self.control_plane = ControlPlane(sandbox)
+        self.control_plane = Process(sandbox, CONTROL_PLANE)
+        self.agents = {name: Process(sandbox, f"{name}-agent", name) for name in sandbox.pull}
+        self.processes = [self.control_plane, *self.agents.values()]
 
     async def close(self):
         for cluster in (self.hub, *self.members.values()):

@@ -34,7 +34,9 @@ class Kube:
         return await self.client.create(await self._resource_of(obj), obj)
 
     async def get(self, kind, name, namespace=""):
-        return await self.client.find(await self.resource(kind), Key(namespace, name))
+        """None also if the cluster does not serve the kind."""
+        resource = self.client.discovery.apis.lookup(kind) or (await self.client.discovery.refresh()).lookup(kind)
+        return resource and await self.client.find(resource, Key(namespace, name))
 
     async def list(self, kind, namespace="", labels=""):
         return await self.client.list(await self.resource(kind), namespace, labels=labels)

@@ -1,6 +1,7 @@
 """Questions that stories ask of the hub and the members, each in a form that `eventually` can repeat."""
 
 from escadre.dialects.objects import dig
+from harness.manifests import config_map, policy
 from harness.waiting import eventually
 
 EVERYWHERE = {"paris", "tokyo", "ohio"}
@@ -58,8 +59,6 @@ async def works(fleet, binding, namespace):
 
 async def caught_up(fleet, namespace):
     """Send a marker through the whole pipeline, so that a story can say what has *not* happened before it."""
-    from harness.manifests import config_map, policy
-
     name = f"marker-{len(await fleet.hub.list('ConfigMap', namespace))}"
     marker = config_map(name, namespace)
     await fleet.hub.apply(marker, policy(name, namespace, marker, priority=1000))

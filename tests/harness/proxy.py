@@ -102,7 +102,7 @@ class FaultProxy:
         self._admin_identity = await self._upstream.credentials.current()
         self._admin = Connections(self._upstream, self._admin_identity)
         self._guest = Connections(self._upstream, Identity())
-        self.ca, tls = _self_signed()
+        self.ca, tls = self_signed()
         server = web.Server(self._handle, handler_cancellation=True, access_log=None, request_factory=_large_request)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -269,7 +269,7 @@ def _refusal(code, retry_after):
     return web.json_response(status, status=code, headers=headers)
 
 
-def _self_signed():
+def self_signed():
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "fault-proxy")])
     now = datetime.now(UTC)

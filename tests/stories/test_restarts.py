@@ -10,7 +10,7 @@ from harness.manifests import config_map, deployment, on, policy, weighted
 from harness.observing import EVERYWHERE, binding_condition, caught_up, event, field, fully_applied, uids, works
 from harness.overrides import override
 from harness.proxied import proxied_hub
-from harness.proxy import LOOPBACK, WRITES, _self_signed
+from harness.proxy import LOOPBACK, WRITES, self_signed
 from harness.waiting import eventually
 
 
@@ -102,7 +102,7 @@ async def suspending_webhook(fleet, namespace):
         response["patch"] = base64.b64encode(patch.encode()).decode()
         return web.json_response({"apiVersion": asked["apiVersion"], "kind": asked["kind"], "response": response})
 
-    ca, tls = _self_signed()
+    ca, tls = self_signed()
     runner = web.ServerRunner(web.Server(review), shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls).start()

@@ -4,6 +4,7 @@ import pytest
 
 from harness.manifests import deployment, on, policy, weighted
 from harness.observing import binding_condition, caught_up, condition, field, fully_applied, uids
+from harness.overrides import override
 from harness.proxied import proxied_hub
 from harness.waiting import eventually
 
@@ -94,8 +95,6 @@ async def test_a_divided_job_splits_its_completions_and_completes(fleet, namespa
 
 
 async def test_a_job_that_fails_on_one_member_ends_on_the_hub(fleet, namespace):
-    from harness.overrides import override
-
     batch = job("batch", namespace, backoffLimit=0)
     breaks = {"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "broken"}]}
     await fleet.hub.apply(override("breaks", namespace, batch, overriders=breaks, clusters=["ohio"]))

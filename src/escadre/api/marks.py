@@ -29,6 +29,15 @@ TEMPLATE_DIGEST = "escadre.io/template-digest"
 LAST_SCHEDULED = "escadre.io/last-scheduled"
 UNHEALTHY_SINCE = "escadre.io/unhealthy-since"
 
+# On what carries a Service's endpoints between clusters.
+REPORT = "endpointslice.karmada.io/managed-by"
+EXPORT_NAMESPACE = "endpointslice.karmada.io/namespace"
+EXPORT_NAME = "endpointslice.karmada.io/name"
+PROVIDER = "endpointslice.karmada.io/provision-cluster"
+MCS_ID = "multiclusterservice.karmada.io/permanent-id"
+MCS_NAMESPACE = "multiclusterservice.karmada.io/namespace"
+MCS_NAME = "multiclusterservice.karmada.io/name"
+
 # On Works.
 WORK_ID = "work.karmada.io/permanent-id"
 CONFLICT_RESOLUTION = "work.karmada.io/conflict-resolution"
@@ -59,6 +68,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 STATUS_MODE = "escadre.io/status"
 VARIABLES = "escadre.io/variables"
 KEEP_WORKLOADS = "escadre.io/keep-workloads"
+ABANDONED = "escadre.io/abandoned"
 SYSTEM = "karmada.io/system"
 
 NOT_READY_TAINT = "cluster.karmada.io/not-ready"

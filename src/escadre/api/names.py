@@ -2,11 +2,14 @@
 
 import re
 
-from escadre.dialects.objects import Key, Ref, digest
+from escadre.api import marks
+from escadre.api.manifestwork_marks import foreign_namespace, is_cluster_namespace
+from escadre.dialects.objects import Key, Object, Ref, digest, labels_of
 
 SYSTEM_NAMESPACE = "karmada-system"
 CLUSTER_NAMESPACE = "karmada-cluster"
 EXECUTION_PREFIX = "karmada-es-"
+AGENT_SECRET = Key(SYSTEM_NAMESPACE, "karmada-kubeconfig")  # in a pull member
 
 _MAX_NAME = 253
 _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
@@ -27,6 +30,25 @@ def short_hash(text: str) -> str:
 
 def execution_namespace(cluster: str) -> str:
     return EXECUTION_PREFIX + cluster
+
+
+def namespaces_of(cluster: str) -> tuple[str, str]:
+    """The hub's namespaces for a cluster's Works and for its ManifestWorks."""
+    return execution_namespace(cluster), cluster
+
+
+def namespace_clash(cluster: str, namespace: Object | None) -> str:
+    """Why one of those namespaces, which the hub has already, keeps a new cluster from having this name."""
+    if namespace is None:
+        return ""
+    name = namespace["metadata"]["name"]
+    if namespace["metadata"].get("deletionTimestamp"):
+        return f"the hub's namespace {name} is still being deleted. Try again once it is gone"
+    if name == cluster:
+        return "" if is_cluster_namespace(namespace) else foreign_namespace(cluster)
+    if labels_of(namespace).get(marks.SYSTEM) == "true":
+        return ""
+    return f"the hub already has a namespace {name} that Escadre did not make. Choose another name, or delete it"
 
 
 def cluster_of(namespace: str) -> str:

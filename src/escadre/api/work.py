@@ -26,7 +26,9 @@ class Workload(Model, frozen=True, kw_only=True):
 
 class WorkSpec(Model, frozen=True, kw_only=True):
     workload: Annotated[Workload, doc("What to apply to the member.")] = Workload()
-    suspend_dispatching: Annotated[bool, doc("Hold back changes from the member; status is still collected.")] = False
+    suspend_dispatching: Annotated[
+        bool | None, doc("Hold back changes from the member; status is still collected.")
+    ] = None
     preserve_resources_on_deletion: Annotated[
         bool, doc("Leave the objects on the member when this Work is deleted.")
     ] = False

@@ -1,3 +1,60 @@
+"""`escadre adopt`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from escadre.cli.options import ClusterContext, Context, Kubeconfig, Namespace, connect_hub, member_endpoint, run
+from escadre.cli.output import progress
+
 app = typer.Typer()
+
+
+@app.command()
+def adopt(
+    target: Annotated[str, typer.Argument(metavar="KIND/NAME", help="The member's object, as in deploy/web.")],
+    cluster: Annotated[str, typer.Option(help="The member that it runs on.")],
+    namespace: Namespace = None,
+    with_dependencies: Annotated[
+        bool, typer.Option("--with-dependencies", help="Also adopt its ConfigMaps, Secrets, claims and the like.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and say what would be done.")] = False,
+    cluster_kubeconfig: Annotated[
+        Path | None, typer.Option(help="The member's kubeconfig; a pull member needs it.")
+    ] = None,
+    cluster_context: ClusterContext = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Bring an object that runs on a member under the hub. It keeps its uid, and no pod restarts."""
+    from escadre.dialects.objects import ref_of
+    from escadre.errors import EscadreError
+    from escadre.kube.client import Client
+    from escadre.operations import adoption
+    from escadre.operations.membership import joined_cluster, require_same_cluster
+
+    async def work() -> adoption.Adoption:
+        async with connect_hub(kubeconfig, context) as hub:
+            joined = await joined_cluster(hub, cluster)
+            if not joined.ready or joined.spec.taints:
+                raise EscadreError(
+                    f"{cluster} is tainted or not Ready, so nothing can be placed there. Mend that first."
+                )
+            given = member_endpoint(cluster_kubeconfig, cluster_context) if cluster_kubeconfig else None
+            async with Client(given or await adoption.stored_endpoint(hub, joined), manager="escadre-adopt") as member:
+                await require_same_cluster(member, joined)
+                home = namespace or hub.endpoint.namespace
+                plan = await adoption.prepare(hub, member, cluster, target, home, dependencies=with_dependencies)
+                await adoption.rehearse(hub, member, plan)
+                if not dry_run:
+                    await adoption.adopt(hub, member, plan)
+                return plan
+
+    plan = run(work())
+    for _, obj in plan.objects:
+        print(f"{ref_of(obj)} {'would be ' if dry_run else ''}created on the hub")
+    for note in plan.notes:
+        progress(f"Note: {note}")
+    if not dry_run:
+        print(f"From now on the hub's copy rules: editing or deleting it there does the same on {cluster}.")

@@ -6,24 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.options import Context, Format, Kubeconfig, Output, connect_hub, run
+from escadre.cli.options import ClusterContext, Context, Format, Kubeconfig, Output, connect_hub, connect_member, run
 from escadre.cli.output import print_data, print_table, progress
+from escadre.errors import EscadreError
 
 if TYPE_CHECKING:
-    from escadre.kube.client import Client
     from escadre.operations.clusters import ClusterRow
 
 app = typer.Typer()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's name on the hub.")]
-ClusterContext = Annotated[str | None, typer.Option(help="The member's context in its kubeconfig.")]
-
-
-def connect_member(kubeconfig: Path, context: str | None) -> "Client":
-    from escadre.kube.client import Client
-    from escadre.kube.kubeconfig import load_kubeconfig
-
-    return Client(load_kubeconfig([kubeconfig], context))
+Provider = Annotated[str, typer.Option(help="Who hosts the member.")]
+Region = Annotated[str, typer.Option(help="The member's region.")]
+Zones = Annotated[list[str] | None, typer.Option(help="Its zones, separated by commas.")]
+Labels = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label. Repeatable.")]
 
 
 @app.command()
@@ -31,29 +27,24 @@ def join(
     name: Name,
     cluster_kubeconfig: Annotated[Path, typer.Option(help="The member's kubeconfig. It is used once, and not stored.")],
     cluster_context: ClusterContext = None,
-    cluster_provider: Annotated[str, typer.Option(help="Who hosts the member.")] = "",
-    cluster_region: Annotated[str, typer.Option(help="The member's region.")] = "",
-    cluster_zones: Annotated[list[str] | None, typer.Option(help="Its zones, separated by commas.")] = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label. Repeatable.")] = None,
+    cluster_provider: Provider = "",
+    cluster_region: Region = "",
+    cluster_zones: Zones = None,
+    label: Labels = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Add a cluster to the fleet. The hub will reach it with the token of a new service account."""
     from escadre.operations import membership
 
-    labels = {}
-    for pair in _split(label):
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise typer.BadParameter(f"{pair!r} is not KEY=VALUE", param_hint="--label")
-        labels[key] = value
+    labels = labels_from(label)
 
     async def work() -> membership.Joined:
         async with (
             connect_hub(kubeconfig, context) as hub,
             connect_member(cluster_kubeconfig, cluster_context) as member,
         ):
-            zones = _split(cluster_zones)
+            zones = split(cluster_zones)
             return await membership.join(
                 hub, member, name, labels=labels, provider=cluster_provider, region=cluster_region, zones=zones
             )
@@ -73,9 +64,12 @@ def unjoin(
         bool, typer.Option("--keep-workloads", help="Leave what was propagated running.")
     ] = False,
     cluster_kubeconfig: Annotated[
-        Path | None, typer.Option(help="The member's kubeconfig, to remove the service account that join made.")
+        Path | None, typer.Option(help="The member's kubeconfig, to remove what join or register made there.")
     ] = None,
     cluster_context: ClusterContext = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="For a cluster that is gone for good: do not wait for its clean-up.")
+    ] = False,
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the clean-up.")] = 60.0,
     kubeconfig: Kubeconfig = None,
@@ -95,26 +89,31 @@ def unjoin(
             connect_hub(kubeconfig, context) as hub,
             connect_member(cluster_kubeconfig, cluster_context) if cluster_kubeconfig else nullcontext() as member,
         ):
-            return await membership.unjoin(hub, name, keep_workloads=keep_workloads, member=member, timeout=timeout)
+            return await membership.unjoin(
+                hub, name, keep_workloads=keep_workloads, force=force, member=member, timeout=timeout
+            )
 
-    if not yes and sys.stdin.isatty():
+    if not yes:
         doomed = run(preview())
         if doomed and not keep_workloads:
             counts = ", ".join(f"{kind} ({count})" for kind, count in sorted(doomed.items()))
             progress(f"This deletes from {name}: {counts}. With --keep-workloads they would stay.")
         else:
             progress(f"Nothing that runs on {name} will be deleted.")
-        typer.confirm(f"Unjoin {name}?", abort=True, err=True)
+        if sys.stdin.isatty():
+            typer.confirm(f"Unjoin {name}?", abort=True, err=True)
+        elif doomed and not keep_workloads:
+            raise EscadreError("nothing was done, since there is no terminal to ask on. Add --yes to go ahead.")
 
     unjoined = run(work())
     if not unjoined.reachable:
-        print(f"Unjoined {name}. It was not ready, so whatever was propagated to it is still there.")
+        print(f"Unjoined {name} without its answer, so whatever was propagated to it may still be there.")
     elif keep_workloads:
         print(f"Unjoined {name}. Its workloads keep running, and are no longer managed.")
     else:
         print(f"Unjoined {name}. What was propagated to it is deleted, except namespaces and preserved objects.")
     if not unjoined.account_removed:
-        print(f"The hub's service account stays on {name}; with --cluster-kubeconfig, unjoin removes that too.")
+        print(f"What joining made on {name} stays there; with --cluster-kubeconfig, unjoin removes that too.")
 
 
 @app.command()
@@ -139,8 +138,18 @@ def clusters(output: Output = Format.TEXT, kubeconfig: Kubeconfig = None, contex
                 progress(f"{row.name}: {row.message}")
 
 
-def _split(values: list[str] | None) -> list[str]:
+def split(values: list[str] | None) -> list[str]:
     return [part for value in values or () for part in value.split(",") if part]
+
+
+def labels_from(values: list[str] | None) -> dict[str, str]:
+    labels = {}
+    for pair in split(values):
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise typer.BadParameter(f"{pair!r} is not KEY=VALUE", param_hint="--label")
+        labels[key] = value
+    return labels
 
 
 def _cells(row: "ClusterRow") -> tuple[str, ...]:

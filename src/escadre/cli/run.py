@@ -1,9 +1,16 @@
+"""`escadre run` and `escadre agent`."""
+
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.options import Context, Kubeconfig, connect_hub
+from escadre.cli.options import ClusterContext, Context, Kubeconfig, connect_hub, member_endpoint
+
+if TYPE_CHECKING:
+    from escadre.operations.terms import Process
 
 app = typer.Typer()
 
@@ -13,6 +20,26 @@ class Events(StrEnum):
     ALL = "all"
 
 
+def _seconds(help: str, least: float = 0) -> object:
+    return typer.Option(min=least, metavar="SECONDS", help=help)
+
+
+Interval = Annotated[float, _seconds("Between probes of a member.", 0.1)]
+FailureThreshold = Annotated[float, _seconds("Of failed probes, before a Ready cluster stops being so.")]
+SuccessThreshold = Annotated[float, _seconds("Of good probes, before a cluster is Ready again.")]
+Unschedulable = Annotated[
+    float, _seconds("For which a pod finds no node, before its replica moves to another cluster.")
+]
+Identity = Annotated[
+    str, typer.Option(help="Unique among running processes. One that restarts under its old identity need not wait.")
+]
+LeaseDuration = Annotated[int, _seconds("After which others take over from a process that has died.", 2)]
+Listen = Annotated[
+    str,
+    typer.Option(metavar="[HOST:]PORT", help="Serve /metrics, /healthz and /readyz; on loopback, unless HOST says."),
+]
+
+
 @app.command()
 def run(
     kubeconfig: Kubeconfig = None,
@@ -20,38 +47,96 @@ def run(
     events: Annotated[
         Events, typer.Option(help="`all` also writes an event for every routine success.")
     ] = Events.NOTABLE,
-    cluster_status_interval: Annotated[float, typer.Option(min=0.1, help="Seconds between probes of a member.")] = 10,
-    cluster_failure_threshold: Annotated[
-        float, typer.Option(min=0, help="Seconds of failed probes before a Ready cluster stops being so.")
-    ] = 30,
-    cluster_success_threshold: Annotated[
-        float, typer.Option(min=0, help="Seconds of good probes before a cluster is Ready again.")
-    ] = 30,
+    cluster_status_interval: Interval = 10,
+    cluster_failure_threshold: FailureThreshold = 30,
+    cluster_success_threshold: SuccessThreshold = 30,
+    cluster_monitor_grace_period: Annotated[float, _seconds("Of an agent's silence, before Ready is Unknown.", 1)] = 40,
+    resource_eviction_rate: Annotated[
+        float, typer.Option(min=0, help="Evictions by taint in a second, over the whole fleet. 0 stops them.")
+    ] = 0.5,
+    eviction_delay: Annotated[float, _seconds("Between a change of readiness and the first eviction after it.")] = 15,
+    unschedulable_threshold: Unschedulable = 300,
     skipped_propagating_apis: Annotated[
         str, typer.Option(help="Kinds never to propagate, as in 'group;group/version;group/version/Kind,Kind;v1/Kind'.")
     ] = "",
     skipped_propagating_namespaces: Annotated[
         str, typer.Option(help="Namespaces never to propagate: regular expressions, separated by commas.")
     ] = "kube-.*",
+    identity: Identity = "",
+    lease_duration: LeaseDuration = 15,
+    listen: Listen = "",
 ) -> None:
-    """Run the control plane against a hub, until it is stopped."""
-    from escadre.cli.serving import serve
+    """Run the control plane against a hub, until it is stopped. Several may run at once."""
+    from escadre.hub.settings import HubSettings
     from escadre.member.settings import MemberSettings
     from escadre.operations.run import Settings, run_control_plane
     from escadre.planning.scope import Scope
 
+    scope = Scope(skipped_propagating_apis, [each for each in skipped_propagating_namespaces.split(",") if each])
     settings = Settings(
+        hub=HubSettings(scope, cluster_monitor_grace_period, resource_eviction_rate, eviction_delay),
         members=MemberSettings(
-            status_interval=cluster_status_interval,
-            failure_threshold=cluster_failure_threshold,
-            success_threshold=cluster_success_threshold,
+            cluster_status_interval, cluster_failure_threshold, cluster_success_threshold, unschedulable_threshold
         ),
-        scope=Scope(skipped_propagating_apis, [each for each in skipped_propagating_namespaces.split(",") if each]),
         routine_events=events is Events.ALL,
     )
 
-    async def control_plane() -> None:
+    async def control_plane(process: "Process") -> None:
         async with connect_hub(kubeconfig, context) as hub:
-            await run_control_plane(hub, settings)
+            await run_control_plane(hub, settings, process)
 
-    serve(control_plane())
+    _serve(control_plane, identity, lease_duration, listen)
+
+
+@app.command()
+def agent(
+    cluster_kubeconfig: Annotated[
+        Path | None, typer.Option(help="The member's kubeconfig. Default: the cluster that this runs in.")
+    ] = None,
+    cluster_context: ClusterContext = None,
+    cluster_status_interval: Interval = 10,
+    cluster_failure_threshold: FailureThreshold = 30,
+    cluster_success_threshold: SuccessThreshold = 30,
+    unschedulable_threshold: Unschedulable = 300,
+    renew_after: Annotated[
+        float, typer.Option(min=0, max=0.95, help="The share of its certificate's life after which it gets a new one.")
+    ] = 0.8,
+    identity: Identity = "",
+    lease_duration: LeaseDuration = 15,
+    listen: Listen = "",
+) -> None:
+    """Serve a member that `escadre register` has registered, until it is stopped. A second one stands by."""
+    from escadre.member.engine import member_client
+    from escadre.member.settings import MemberSettings
+    from escadre.operations.agent import AgentSettings, run_agent
+
+    members = MemberSettings(
+        cluster_status_interval, cluster_failure_threshold, cluster_success_threshold, unschedulable_threshold
+    )
+
+    async def serve_member(process: "Process") -> None:
+        async with member_client(member_endpoint(cluster_kubeconfig, cluster_context)) as member:
+            member.side = "member"
+            await run_agent(member, AgentSettings(members, renew_after), process)
+
+    _serve(serve_member, identity, lease_duration, listen)
+
+
+def _serve(work: Callable[["Process"], Awaitable[None]], identity: str, lease_duration: int, listen: str) -> None:
+    from escadre.cli.serving import serve
+    from escadre.operations.terms import Process
+
+    process = Process(identity, lease_duration)
+    host, _, port = listen.rpartition(":")
+    if listen and not (port.isdecimal() and int(port) < 65536):
+        raise typer.BadParameter("give a port, or HOST:PORT", param_hint="--listen")
+
+    async def serve_and_listen() -> None:
+        if not listen:
+            return await work(process)
+        from escadre.operations.probes import listening
+
+        async with listening(host.strip("[]") or "127.0.0.1", int(port), process):
+            return await work(process)
+
+    serve(serve_and_listen())

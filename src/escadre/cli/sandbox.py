@@ -28,11 +28,12 @@ def up(
     members: Annotated[
         int | None, typer.Option(min=0, max=len(MEMBERS), help="How many members. Default: 3, or those it has.")
     ] = None,
+    pull: Annotated[int | None, typer.Option(min=0, help="How many of them, from the last, run an agent.")] = None,
     bare: Annotated[bool, typer.Option("--bare", help="Run no pods on the members, as for a benchmark.")] = False,
     folder: Folder = None,
 ) -> None:
     """Start a hub and members on this machine, in the background, or start again what was stopped."""
-    sandbox = _up(folder, members=members, bare=bare)
+    sandbox = _up(folder, members, pull, bare)
     print(f"The sandbox is running in {sandbox.folder}. Its nodes are simulated: no container runs.\n")
     print_table(("CLUSTER", "KUBECONFIG"), ((name, str(sandbox.kubeconfig(name))) for name in sandbox.clusters))
     print(f"\nTo use it from this shell:\n\n  {_environment(sandbox)}\n  kubectl get clusters")
@@ -64,7 +65,7 @@ def demo(folder: Folder = None) -> None:
     """Start the sandbox, and spread an example Deployment over its members."""
     from escadre.sandbox.demo import example_file, propagate_example
 
-    sandbox = _up(folder, members=None, bare=False)
+    sandbox = _up(folder)
     progress(f"Applying a Deployment and a PropagationPolicy on the hub, from {example_file(sandbox)}")
     shares = run(propagate_example(sandbox))
     print("\nThe Deployment shop/web is on these clusters (their nodes are simulated):\n")
@@ -83,13 +84,13 @@ def _home(folder: Path | None) -> Path:
     return (folder or default_folder()).absolute()
 
 
-def _up(folder: Path | None, *, members: int | None, bare: bool) -> "Sandbox":
+def _up(folder: Path | None, members: int | None = None, pull: int | None = None, bare: bool = False) -> "Sandbox":
     import asyncio
 
     from escadre.sandbox import lifecycle
 
     try:
-        return run(lifecycle.up(_home(folder), progress, members=members, bare=bare))
+        return run(lifecycle.up(_home(folder), progress, members=members, pull=pull, bare=bare))
     except asyncio.CancelledError:
         progress("Interrupted. What had been started is stopped again.")
         raise typer.Exit(130) from None

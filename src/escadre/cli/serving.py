@@ -32,7 +32,14 @@ def serve(work: Coroutine[Any, Any, None]) -> None:
     run(_until_signalled(work))
 
 
+def _log_loop_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # A connection that breaks is reported by whoever was using it.
+    if "transport" not in context:
+        structlog.get_logger().error(context["message"], exc_info=context.get("exception"))
+
+
 async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    asyncio.get_running_loop().set_exception_handler(_log_loop_error)
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)

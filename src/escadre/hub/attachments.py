@@ -13,6 +13,7 @@ from escadre.hub.state import Hub, subject
 from escadre.hub.stores import present
 from escadre.kube.controller import Retry
 from escadre.planning.bindings import own_template
+from escadre.planning.claims import holder
 from escadre.planning.dependencies import (
     DependencyError,
     attached_parents,
@@ -121,7 +122,8 @@ class Attachments:
 
 
 def _passed_on(parent: Binding) -> tuple[object, ...]:
-    return parent.metadata.generation, parent.deleting, parent.metadata.annotations.get(marks.DEPENDENCIES)
+    annotations = parent.metadata.annotations
+    return parent.metadata.generation, parent.deleting, annotations.get(marks.DEPENDENCIES), holder(annotations)
 
 
 def _wanted_addresses(parent: Binding) -> Iterator[Hashable]:

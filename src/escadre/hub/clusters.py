@@ -10,6 +10,7 @@ from escadre.api.binding import Binding
 from escadre.api.cluster import DEFAULT_RESOURCE_MODELS, Cluster, effective_cluster_spec
 from escadre.api.meta import now
 from escadre.api.names import cluster_of, execution_namespace
+from escadre.api.tainting import TaintPolicy
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, dig, key_of
 from escadre.hub.state import Hub, subject
@@ -18,6 +19,7 @@ from escadre.hub.works import delete_work
 from escadre.kube.builtin import NAMESPACES
 from escadre.kube.controller import Controller
 from escadre.planning.readiness import with_automatic_taints
+from escadre.planning.taint_policies import with_policy_taints
 
 # A namespace controller starts on a namespace after 5 s. One that is still untouched after this has none.
 _NAMESPACE_CONTROLLER_WAIT = timedelta(seconds=15)
@@ -31,11 +33,16 @@ class Clusters:
         hub.bindings.add_index("cluster", lambda binding: [cluster.name for cluster in binding.spec.clusters])
         hub.clusters.subscribe(lambda old, new: self.controller.add(present(new, old)[0].metadata.name))
         hub.namespaces.subscribe(lambda old, new: self.controller.add(cluster_of(key_of(present(new, old)[0]).name)))
+        hub.taint_policies.subscribe(self._policy_changed)
         hub.works.subscribe(self._work_changed)
         hub.bindings.subscribe(self._binding_changed)
 
+    def _policy_changed(self, _old: TaintPolicy | None, _new: TaintPolicy | None) -> None:
+        for cluster in self._hub.clusters.all():
+            self.controller.add(cluster.metadata.name)
+
     def _work_changed(self, old: Work | None, new: Work | None) -> None:
-        if old is None or new is None:
+        if old is None or new is None or new.deleting:
             self._wake_if_leaving(cluster_of(present(new, old)[0].metadata.namespace))
 
     def _binding_changed(self, old: Binding | None, _: Binding | None) -> None:
@@ -57,12 +64,12 @@ class Clusters:
             metadata = {"name": execution_namespace(name), "labels": {marks.SYSTEM: "true"}}
             await hub.namespaces.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
             hub.recorder.routine(subject(cluster), "CreateExecutionSpaceSucceed", f"created {metadata['name']}")
-        await save(hub.clusters, cluster, _settled(cluster))
+        await save(hub.clusters, cluster, with_policy_taints(_settled(cluster), hub.taint_policies.all(), now()))
 
     async def _finalize(self, cluster: Cluster) -> None:
         hub, name = self._hub, cluster.metadata.name
         if works := hub.works.lookup("cluster", name):
-            await asyncio.gather(*(delete_work(hub, work) for work in works))
+            await asyncio.gather(*(self._remove_work(cluster, work) for work in works))
             return
         if namespace := hub.namespaces.get(Key("", execution_namespace(name))):
             await self._remove_namespace(name, namespace)
@@ -72,6 +79,14 @@ class Clusters:
                 hub.clusters, cluster, replace(cluster, metadata=replace(cluster.metadata, finalizers=finalizers))
             )
             hub.recorder.routine(subject(cluster), "RemoveExecutionSpaceSucceed", "its Works are gone")
+
+    async def _remove_work(self, cluster: Cluster, work: Work) -> None:
+        await delete_work(self._hub, work)
+        # No agent will answer for these, so their objects stay behind.
+        silent = cluster.spec.sync_mode == "Pull" and not cluster.ready
+        if work.deleting and (silent or marks.ABANDONED in cluster.metadata.annotations):
+            finalizers = tuple(each for each in work.metadata.finalizers if each != marks.WORK_FINALIZER)
+            await save(self._hub.works, work, replace(work, metadata=replace(work.metadata, finalizers=finalizers)))
 
     async def _remove_namespace(self, cluster: str, namespace: Object) -> None:
         since = namespace["metadata"].get("deletionTimestamp")

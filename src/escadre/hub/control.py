@@ -2,13 +2,17 @@
 
 import asyncio
 
+from escadre.hub.agents import Agents
 from escadre.hub.bindings import Bindings
 from escadre.hub.claims import Claims
 from escadre.hub.clusters import Clusters
+from escadre.hub.failover import Failover
 from escadre.hub.fleet import Fleet
 from escadre.hub.manifestworks import serve_manifest_works
 from escadre.hub.namespaces import Namespaces
 from escadre.hub.policies import Policies
+from escadre.hub.rebalancers import Rebalancers
+from escadre.hub.registrations import Registrations
 from escadre.hub.scheduler import Scheduler
 from escadre.hub.settling import Settler
 from escadre.hub.state import Hub
@@ -20,6 +24,8 @@ async def start_reconcilers(hub: Hub, tasks: asyncio.TaskGroup) -> None:
     fleet = Fleet(hub)
     scheduler = Scheduler(hub, fleet)
     settler = Settler(hub, scheduler)
+    clusters = Clusters(hub)
+    failover = Failover(hub, fleet, scheduler, settler)
     reconcilers = (
         hub.templates,
         Policies(hub),
@@ -27,11 +33,17 @@ async def start_reconcilers(hub: Hub, tasks: asyncio.TaskGroup) -> None:
         Bindings(hub, fleet, scheduler, settler),
         Status(hub),
         Namespaces(hub, fleet),
-        Clusters(hub),
+        clusters,
+        failover,
+        failover.brake,
+        Rebalancers(hub),
+        Registrations(hub),
+        Agents(hub, hub.settings.agent_grace),
     )
     hub.starting = False
     hub.definitions.subscribe(hub.templates.definition_changed)
     tasks.create_task(scheduler.run())
+    tasks.create_task(failover.turnstile.run())
     tasks.create_task(serve_manifest_works(hub))
     for reconciler in reconcilers:
         tasks.create_task(reconciler.controller.run())

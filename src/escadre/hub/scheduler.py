@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple
@@ -18,7 +18,9 @@ from escadre.hub.stores import present
 from escadre.kube.builtin import CRDS
 from escadre.planning.bindings import target_clusters, template_of
 from escadre.planning.placing import (
+    Placing,
     applied_placement,
+    has_finished,
     is_provisional,
     peer_groups,
     peers_of,
@@ -36,6 +38,7 @@ DEFINITION_WAIT = timedelta(seconds=20)
 _POLICY_WAIT = timedelta(seconds=3)
 # A member's capacity summary trails its pods by less than this.
 _SUMMARY_LAG_SECONDS = 3.0
+_EVERY_POD = 2**40
 
 
 class Decision(NamedTuple):
@@ -68,23 +71,32 @@ class Scheduler:
                 self._retry_failed()
 
     @contextmanager
-    def deciding(self, binding: Binding, template: Object | None) -> Iterator[Decision]:
+    def deciding(self, stored: Binding | None, binding: Binding, template: Object | None) -> Iterator[Decision]:
         """Decide, and hold the result against other decisions while the caller stores it."""
         decision = self._decide(binding, template)
-        key = binding.key
+        key, before = binding.key, (stored or binding).spec
         (self._failed.add if decision.failure else self._failed.discard)(key)
-        if decision.binding.spec.clusters == binding.spec.clusters:
+        if decision.binding.spec.clusters == before.clusters:
             yield decision
             return
         self._in_flight[key] = decision.binding
-        self._promises.promise(key, binding.spec.clusters, decision.binding.spec, time.monotonic())
+        self._promises.promise(key, before.clusters, decision.binding.spec, time.monotonic())
         try:
             yield decision
         except Exception:
-            self._promises.promise(key, binding.spec.clusters, binding.spec, time.monotonic())
+            self._promises.promise(key, before.clusters, before, time.monotonic())
             raise
         finally:
             self._in_flight.pop(key, None)
+
+    def preview(self, binding: Binding, *, full: Collection[str] = ()) -> Placing:
+        """Where it would go now. `full` clusters get no more replicas, whatever their summaries say."""
+        groups, promised = peer_groups(binding), self._promises.outstanding
+        others = {other.key: other for other in self._hub.bindings.lookup("peers", *groups)}
+        peers = peers_of(binding, (others | self._in_flight).values() if groups else ())
+        if full:
+            promised = {**promised, **{name: {"pods": _EVERY_POD} for name in full}}
+        return place(binding, self._fleet.views, peers, promised, now())
 
     def _decide(self, binding: Binding, template: Object | None) -> Decision:
         if is_provisional(binding, self._hub.works_of(binding.key)):
@@ -92,13 +104,12 @@ class Scheduler:
         # Without the template no new copy could be made, so the ones that run must not be moved.
         if template is None or why_not_ours(binding):
             return Decision(without_clusters(binding, self._fleet.departing))
+        if has_finished(template):
+            return Decision(without_clusters(binding, self._fleet.departing), True)
         if applied_placement(binding) is None and (cause := self._awaited_definition(binding)):
             self._wake(binding.key, 1)
             return Decision(binding, False, Failure("WaitingForDefinition", cause))
-        groups = peer_groups(binding)
-        others = {other.key: other for other in self._hub.bindings.lookup("peers", *groups)}
-        peers = peers_of(binding, (others | self._in_flight).values() if groups else ())
-        placing = place(binding, self._fleet.views, peers, self._promises.outstanding, now())
+        placing = self.preview(binding)
         if isinstance(placing.result, Unplaced):
             failure = Failure(placing.result.reason, placing.result.message)
             return Decision(without_clusters(binding, self._fleet.departing), False, failure)

@@ -26,7 +26,7 @@ class Settler:
     async def settle(self, stored: Binding | None, draft: Binding, template: Object | None) -> Settled:
         bindings = self._hub.bindings
         draft, dependency_error = await listed(self._hub, identified(draft, str(uuid.uuid4())), template)
-        with self._scheduler.deciding(draft, template) as decision:
+        with self._scheduler.deciding(stored, draft, template) as decision:
             if stored is None:
                 binding = await bindings.home(draft.key).create(wire(decision.binding))
             else:

@@ -9,8 +9,10 @@ from escadre.api.meta import Stored
 from escadre.api.names import binding_names, cluster_of
 from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES, OverridePolicy
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES, PROPAGATION_POLICIES, PropagationPolicy, ResourceSelector
+from escadre.api.tainting import CLUSTER_TAINT_POLICIES, TaintPolicy
 from escadre.api.work import WORKS, Work
 from escadre.dialects.objects import GroupKind, Identity, Key, Object, group_of
+from escadre.hub.settings import HubSettings
 from escadre.hub.stores import Pair
 from escadre.hub.templates import Templates
 from escadre.kinds.interpreters import Interpreters
@@ -21,7 +23,6 @@ from escadre.planning.bindings import own_template, template_of
 from escadre.planning.claims import holder
 from escadre.planning.dependencies import readable_dependencies
 from escadre.planning.rendering import binding_of
-from escadre.planning.scope import Scope
 from escadre.planning.status import Delivery
 
 # Below any PriorityClass: going over settled objects must not delay a user's edit.
@@ -32,13 +33,19 @@ _ANY_KIND = GroupKind("", "")
 
 class Hub:
     def __init__(
-        self, caches: Caches, tasks: asyncio.TaskGroup, interpreters: Interpreters, recorder: Recorder, scope: Scope
+        self,
+        caches: Caches,
+        tasks: asyncio.TaskGroup,
+        interpreters: Interpreters,
+        recorder: Recorder,
+        settings: HubSettings,
     ) -> None:
         self.caches = caches
         self.client = caches.client
         self.interpreters = interpreters
         self.recorder = recorder
-        self.scope = scope
+        self.settings = settings
+        self.scope = scope = settings.scope
         self.clusters = caches.of(CLUSTERS, Cluster)
         self.works = caches.of(WORKS, Work)
         self.bindings = Pair(caches.of(RESOURCE_BINDINGS, Binding), caches.of(CLUSTER_RESOURCE_BINDINGS, Binding))
@@ -49,6 +56,7 @@ class Hub:
         self.overrides = Pair(
             caches.of(OVERRIDE_POLICIES, OverridePolicy), caches.of(CLUSTER_OVERRIDE_POLICIES, OverridePolicy)
         )
+        self.taint_policies = caches.of(CLUSTER_TAINT_POLICIES, TaintPolicy)
         self.namespaces = caches.raw(NAMESPACES)
         self.priority_classes = caches.raw(PRIORITY_CLASSES)
         self.definitions = caches.raw(CRDS)
@@ -65,8 +73,7 @@ class Hub:
         self.works.add_index("binding", lambda work: filter(None, [binding_of(work)]))
 
     async def wait_synced(self) -> None:
-        pairs = (*self.bindings.informers, *self.policies.informers, *self.overrides.informers)
-        for informer in (*pairs, self.clusters, self.works, self.namespaces, self.priority_classes, self.definitions):
+        for informer in self.caches.all():
             await informer.wait_synced()
 
     def urgency(self, binding: Binding | None = None, *, bulk: bool = False) -> int:

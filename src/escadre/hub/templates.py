@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from escadre.dialects.objects import GroupKind, Identity, Key, Object, Ref, Resource, annotations_of, dig, key_of
 from escadre.kube.client import Client
-from escadre.kube.controller import Controller
+from escadre.kube.controller import Controller, spawn
 from escadre.kube.errors import KubeError, NotFound
 from escadre.kube.informer import Informer
 from escadre.planning.claims import holder
@@ -121,14 +121,15 @@ class Templates:
             # Only a Service's managedFields are read: they tell the node ports that a user chose.
             informer = Informer(self._client, resource, lambda obj: obj, keep_managed_fields=kind == ("", "Service"))
             informer.add_index("by", _index_values)
-            self._watches[kind] = _Watch(resource, informer, self._tasks.create_task(self._follow(kind, informer)))
+            self._watches[kind] = _Watch(resource, informer, spawn(self._tasks, self._follow(kind, informer)))
 
     async def _follow(self, kind: GroupKind, informer: Informer[Object]) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(informer.run())
             while not informer.synced:
                 try:
-                    await asyncio.wait_for(informer.wait_synced(), 2)
+                    async with asyncio.timeout(2):
+                        await informer.wait_synced()
                 except TimeoutError:
                     self._report(kind, informer.error)
             self._watches[kind].live = True

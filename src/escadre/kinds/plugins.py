@@ -46,7 +46,8 @@ class _Method:
         # A daemon and not a pool's thread, for which the process would wait at exit.
         threading.Thread(target=self._run, args=(question, outcome), name=self.name, daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(outcome), SECONDS)
+            async with asyncio.timeout(SECONDS):
+                return await asyncio.wrap_future(outcome)
         except TimeoutError:
             raise OverLimit(f"no answer within {SECONDS:g} s") from None
 

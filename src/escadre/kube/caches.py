@@ -22,8 +22,11 @@ class Caches:
         self._tasks = tasks
         self._informers: dict[Hashable, Informer[Any]] = {}
 
-    def of(self, resource: Resource, model: type[T], *, namespace: str = "") -> Informer[T]:
-        return self._shared(resource, model, partial(msgspec.convert, type=model), namespace=namespace)
+    def of(self, resource: Resource, model: type[T], *, namespace: str = "", fields: str = "") -> Informer[T]:
+        return self._shared(resource, model, partial(msgspec.convert, type=model), namespace=namespace, fields=fields)
+
+    def all(self) -> list[Informer[Any]]:
+        return list(self._informers.values())
 
     def raw(
         self,

@@ -17,6 +17,7 @@ from escadre.kube.discovery import Discovery
 from escadre.kube.endpoint import Endpoint
 from escadre.kube.errors import ApiError, Gone, Invalid, KubeError, NotFound, Unreachable, Unreadable, without_values
 from escadre.kube.gate import Gate
+from escadre.kube.metrics import WRITES
 from escadre.kube.transport import Transport
 
 _READ = {"Accept": "application/json"}
@@ -45,6 +46,8 @@ class Client:
     ) -> None:
         self.transport = Transport(endpoint)
         self.discovery = Discovery(self.transport)
+        self.side = "hub"  # its label in the metrics
+        self.fence: Callable[[], None] = lambda: None  # called just before each write, and raises to stop it
         self._gate = Gate(concurrency)
         self._manager = manager
         self._page_size = page_size
@@ -253,10 +256,15 @@ class Client:
         background: bool = False,
     ) -> Object:
         await self._gate.enter(background)
+        result = "failed"
         try:
+            if method != "GET":
+                self.fence()
             data = None if body is None else msgspec.json.encode(body)
             _, content = await self.transport.send(method, target, data, headers)
+            result = "ok"
         except ApiError as error:
+            result = "conflict" if error.code == 409 else "refused"
             if isinstance(error, NotFound) and not error.details.get("name"):
                 self.discovery.doubt()
             if resource == SECRETS and method in ("POST", "PUT", "PATCH"):
@@ -264,6 +272,8 @@ class Client:
             raise
         finally:
             self._gate.leave(background)
+            if method != "GET":
+                WRITES.labels(self.side, resource.plural, result).inc()
         return _whole(resource, self._decode(content, decode))
 
     def _decode(self, content: bytes, decoder: Callable[[bytes], Any]) -> Any:

@@ -4,13 +4,15 @@ import asyncio
 import heapq
 import itertools
 import math
-from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, NamedTuple, TypeVar
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import structlog
 
 from escadre.errors import EscadreError
-from escadre.kube.errors import AlreadyExists, Conflict
+from escadre.kube.errors import AlreadyExists, Conflict, Forbidden, NotFound
+from escadre.kube.metrics import QUEUES, RECONCILE_ERRORS
 
 log = structlog.get_logger()
 
@@ -20,7 +22,7 @@ _FIRST_DELAY = 0.005
 _MAX_DELAY = 30.0
 _RETRIES_PER_SECOND = 10
 _RETRY_BURST = 100
-_QUIET_RACES = 10  # a conflict that outlasts this many tries is no race
+_QUIET_RACES = 11  # a conflict that outlasts this many tries is no race
 
 
 class Retry(Exception):
@@ -29,6 +31,22 @@ class Retry(Exception):
     def __init__(self, cause: object = "") -> None:
         super().__init__(cause)
         self.cause = cause
+
+
+def spawn(tasks: asyncio.TaskGroup, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    """Start a task from a reconciler, which may still be running when the group has begun to shut down."""
+    try:
+        return tasks.create_task(work)
+    except RuntimeError as error:
+        work.close()
+        raise Retry(error) from None
+
+
+def _is_race(error: BaseException) -> bool:
+    """Whether the cache was merely behind: the object has changed or gone, or its namespace is going."""
+    if isinstance(error, Forbidden):
+        return error.caused_by("NamespaceTerminating")
+    return isinstance(error, Conflict | AlreadyExists | NotFound)
 
 
 class _Failing(NamedTuple):
@@ -49,6 +67,7 @@ class Controller(Generic[K]):
         self._due: dict[K, tuple[int, int]] = {}  # (-priority, turn); in the heap too, unless the key is running
         self._heap: list[tuple[tuple[int, int], K]] = []  # entries that disagree with `_due` are obsolete
         self._turns = itertools.count()
+        self._since: dict[K, float] = {}  # when each due key was first added, oldest first
         self._running: set[K] = set()
         self._wake = asyncio.Semaphore(0)  # counts the heap's entries
         self._timers: dict[K, tuple[float, asyncio.TimerHandle]] = {}
@@ -60,11 +79,17 @@ class Controller(Generic[K]):
         """Keys that wait for a worker."""
         return len(self._due)
 
+    @property
+    def longest_wait(self) -> float:
+        now = time.monotonic()
+        return now - next(iter(self._since.values()), now)
+
     def add(self, key: K, *, priority: int = 0) -> None:
         """Higher priorities go first, then the order of arrival. Adding again can only raise a key's priority."""
         place = self._due.get(key)
         if place is None or -priority < place[0]:
             self._due[key] = (-priority, next(self._turns))
+            self._since.setdefault(key, time.monotonic())
             if key not in self._running:
                 self._push(key)
 
@@ -79,11 +104,13 @@ class Controller(Generic[K]):
         self._timers[key] = when, loop.call_later(max(seconds, 0), self._ring, key, priority)
 
     async def run(self) -> None:
+        QUEUES.add(self)
         try:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(self._workers):
                     tasks.create_task(self._work(), name=self.name)
         finally:
+            QUEUES.discard(self)
             for _, timer in self._timers.values():
                 timer.cancel()
             self._timers.clear()
@@ -104,7 +131,7 @@ class Controller(Generic[K]):
             place, key = heapq.heappop(self._heap)
             if self._due.get(key) != place:
                 continue
-            del self._due[key]
+            del self._due[key], self._since[key]
             self._running.add(key)
             try:
                 await self._reconcile(key)
@@ -124,7 +151,9 @@ class Controller(Generic[K]):
     def _note_failure(self, key: K, error: BaseException) -> float:
         """Log the failure if it is news, and give the delay before the next attempt."""
         attempts, logged = self._failing.get(key, (0, ""))
-        race = isinstance(error, Conflict | AlreadyExists) and attempts < _QUIET_RACES
+        race = _is_race(error) and attempts < _QUIET_RACES
+        if not race:
+            RECONCILE_ERRORS.labels(self.name).inc()
         if not race and not isinstance(error, Retry) and (message := str(error) or type(error).__name__) != logged:
             logged = message
             if isinstance(error, EscadreError):

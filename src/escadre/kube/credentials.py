@@ -164,7 +164,8 @@ class ExecCredentials(_Renewed):
             raise KubeError(f"Cannot run the credential plugin {self.command}: {error.strerror}. {hint}") from None
         seconds = _INTERACTIVE_PLUGIN_SECONDS if interactive else _PLUGIN_SECONDS
         try:
-            output, complaint = await asyncio.wait_for(process.communicate(), seconds)
+            async with asyncio.timeout(seconds):
+                output, complaint = await process.communicate()
         except TimeoutError:
             raise self._fault(f"did not finish in {seconds:g} s") from None
         finally:

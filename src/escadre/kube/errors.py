@@ -98,7 +98,7 @@ def refusal(server: str, code: int, body: bytes) -> ApiError:
     message = status.message
     kind = AlreadyExists if status.reason == "AlreadyExists" else _BY_CODE.get(code, ApiError)
     if code == 500 and any(text in message for text in _STORE_REFUSALS):
-        kind = TooLarge
+        kind, message = TooLarge, f"it is too large for the server's store ({message})"
     elif code == 401:
         message = f"The server at {server} did not accept the credentials. Renew the token or certificate for it."
     elif code == 403 and 'User "system:anonymous"' in message:

@@ -1,7 +1,6 @@
 """Kubernetes Events, written in the background. Each is a write to etcd, so repeats are counted and floods dropped."""
 
 import asyncio
-import secrets
 import time
 from collections import OrderedDict
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 import structlog
 
-from escadre.dialects.objects import Key, Object, ref_of
+from escadre.dialects.objects import Key, Object, digest, ref_of
 from escadre.kube.builtin import EVENTS
 from escadre.kube.client import Client
 from escadre.kube.errors import KubeError, NotFound
@@ -47,7 +46,7 @@ class _Series:
     message: str
     occurrences: int = 0
     queued_at: float | None = None
-    stored_as: Key | None = None
+    stored: bool = False
 
 
 @dataclass(slots=True)
@@ -114,14 +113,22 @@ class Recorder:
 
     async def _write(self, series: _Series) -> None:
         now = datetime.now(UTC).replace(microsecond=0)
-        latest = {"count": series.occurrences, "lastTimestamp": now}
-        if series.stored_as:
-            with suppress(NotFound):  # events expire
-                await self._client.patch(EVENTS, series.stored_as, latest, background=True)
-                return
         subject = series.subject
         # Not built from the subject's name, which may be too long for an Event or hold characters that it may not.
-        key = Key(subject.namespace or "default", f"{subject.kind.lower()}.{time.time_ns():x}{secrets.token_hex(2)}")
+        name = f"{subject.kind.lower()}.{digest([subject, series.type, series.reason, series.message])}"
+        key = Key(subject.namespace or "default", name)
+        if not series.stored and (earlier := await self._client.find(EVENTS, key)):
+            series.stored = True
+            if series.type == "Warning":
+                # A restart finds the same faults again, which is no news.
+                series.occurrences = earlier.get("count", 1)
+                return
+            series.occurrences += earlier.get("count", 1)
+        latest = {"count": series.occurrences, "lastTimestamp": now}
+        if series.stored:
+            with suppress(NotFound):  # events expire
+                await self._client.patch(EVENTS, key, latest, background=True)
+                return
         event = {
             "apiVersion": "v1",
             "kind": "Event",
@@ -142,4 +149,4 @@ class Recorder:
             **latest,
         }
         await self._client.create(EVENTS, event, background=True)
-        series.stored_as = key
+        series.stored = True

@@ -14,6 +14,7 @@ from escadre.kube.builtin import NAMESPACES
 from escadre.kube.client import Client, Patch
 from escadre.kube.decoding import TooDeep, decode
 from escadre.kube.errors import ApiError, Gone, KubeError, NotFound, Unreachable, Unreadable, refusal
+from escadre.kube.metrics import WATCH_ERRORS
 from escadre.kube.selection import selection
 from escadre.kube.store import Snapshot, Store
 
@@ -49,6 +50,7 @@ class Informer(Generic[T]):
         self.client = client
         self.resource = resource
         self.error: KubeError | None = None  # why the cache is not being kept current
+        self.failing_since = 0.0
         self._parse = parse
         self._namespace = namespace if resource.namespaced else ""
         self._labels = labels
@@ -210,6 +212,9 @@ class Informer(Generic[T]):
             self._store.observe(obj, deleted=change == "DELETED")
 
     def _fail(self, error: Exception) -> None:
+        WATCH_ERRORS.labels(self.client.side).inc()
+        if self.error is None:
+            self.failing_since = time.monotonic()
         expected = isinstance(error, KubeError)
         failure = error if isinstance(error, KubeError) else KubeError(f"Cannot watch {self.resource.plural}: {error}")
         if str(failure) != str(self.error):

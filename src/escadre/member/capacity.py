@@ -11,6 +11,7 @@ from typing import NamedTuple
 from escadre.api.cluster import AllocatableModeling, NodeSummary, ResourceModel, ResourceSummary
 from escadre.dialects.objects import Object, dig
 from escadre.dialects.quantities import format_quantity, parse_quantity
+from escadre.member.stranded import Waiting, waiting_of
 
 Amounts = tuple[tuple[str, int], ...]
 
@@ -27,6 +28,7 @@ class Node(NamedTuple):
 class Pod(NamedTuple):
     node: str
     requests: Amounts
+    waiting: Waiting | None = None
 
 
 def node_of(obj: Object) -> Node:
@@ -50,7 +52,7 @@ def pod_of(obj: Object) -> Pod:
     for container in spec.get("initContainers") or ():
         total |= _amounts(dig(container, "resources", "requests", default={}))
     total.update(_amounts(spec.get("overhead") or {}))
-    return Pod(node, _shared(total))
+    return Pod(node, _shared(total), waiting_of(obj))
 
 
 class Usage:

@@ -24,7 +24,7 @@ from escadre.kube.controller import Controller
 from escadre.kube.discovery import Apis
 from escadre.kube.errors import KubeError, NotFound
 from escadre.kube.informer import Informer
-from escadre.member import capacity
+from escadre.member import capacity, metrics
 from escadre.member.link import Link
 from escadre.member.readiness import Damper, Verdict, probe
 from escadre.member.settings import MemberSettings
@@ -94,6 +94,7 @@ class ClusterMonitor:
         self._nodes.subscribe(self._capacity_changed)
         self._pods.subscribe(self._usage.change)
         self._pods.subscribe(self._capacity_changed)
+        self._pods.subscribe(self._pod_changed)
         self._definitions.subscribe(lambda _old, _new: self._definitions_changed.set())
         async with asyncio.TaskGroup() as tasks:
             for part in (self._nodes, self._pods, self._definitions, self._writer):
@@ -110,6 +111,7 @@ class ClusterMonitor:
         was_ready, verdict = self.ready, await probe(self._client)
         self._damper.observe(verdict, time.monotonic())
         self._link.ready = self.ready
+        metrics.READY.labels(self._key.name).set(self.ready)
         if self.ready != was_ready and self.probed.is_set():
             log.info("readiness changed", cluster=self._key.name, ready=self.ready, reason=verdict.message)
             self._link.announce()
@@ -143,6 +145,10 @@ class ClusterMonitor:
                         await self._discover()
                 if self._definitions_changed.is_set():
                     break
+
+    def _pod_changed(self, old: capacity.Pod | None, new: capacity.Pod | None) -> None:
+        before, after = (pod.waiting if pod else None for pod in (old, new))
+        self._link.stranded.note(before, after, self._settings.unschedulable_threshold)
 
     def _capacity_changed(self, old: object, new: object) -> None:
         if old != new:

@@ -10,6 +10,7 @@ from escadre.kube.caches import Caches
 from escadre.kube.client import Client
 from escadre.kube.events import Recorder
 from escadre.kube.informer import Informer
+from escadre.member.stranded import Stranded
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Link:
     interpreters: Interpreters
     recorder: Recorder
     ready: bool = False  # whether the member may be touched
+    stranded: Stranded = field(default_factory=Stranded)
     _handlers: list[Callable[[], None]] = field(default_factory=list)
 
     @property

@@ -64,7 +64,7 @@ def refs_of(work: Work) -> list[Ref]:
 
 
 def suspended(work: Work) -> bool:
-    return work.spec.suspend_dispatching or work.metadata.labels.get(marks.LEGACY_INSTRUCTION) == "suppressed"
+    return bool(work.spec.suspend_dispatching) or work.metadata.labels.get(marks.LEGACY_INSTRUCTION) == "suppressed"
 
 
 def overwrites(work: Work, manifest: Object) -> bool:

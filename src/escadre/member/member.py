@@ -4,6 +4,7 @@ import asyncio
 
 from escadre.api.cluster import Cluster
 from escadre.kube.informer import Informer
+from escadre.member import metrics
 from escadre.member.cluster_status import ClusterMonitor
 from escadre.member.link import Link
 from escadre.member.manifestwork import serve_manifest_works
@@ -34,6 +35,7 @@ class Member:
                 tasks.create_task(serve_manifest_works(self.link))
         finally:
             unsubscribe()
+            metrics.forget(self.link.name)
 
     def _cluster_changed(self, _old: Cluster | None, new: Cluster | None) -> None:
         before = self.link.cluster

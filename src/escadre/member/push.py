@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from collections.abc import Callable
 from typing import NamedTuple
 
 import structlog
@@ -14,7 +15,7 @@ from escadre.errors import EscadreError
 from escadre.kinds.interpreters import Interpreters
 from escadre.kube.builtin import SECRETS
 from escadre.kube.caches import Caches
-from escadre.kube.controller import Controller, Retry
+from escadre.kube.controller import Controller, Retry, spawn
 from escadre.kube.endpoint import Endpoint, token_endpoint
 from escadre.kube.errors import Forbidden
 from escadre.kube.events import Recorder
@@ -55,13 +56,6 @@ def endpoint_of(cluster: Cluster, secret: Object | None) -> Endpoint:
     )
 
 
-async def serve_push_members(
-    caches: Caches, interpreters: Interpreters, recorder: Recorder, settings: MemberSettings
-) -> None:
-    async with asyncio.TaskGroup() as tasks:
-        await _PushMembers(caches, tasks, interpreters, recorder, settings).run()
-
-
 class _SecretWatch(NamedTuple):
     key: Key
     informer: Informer[Object]
@@ -74,20 +68,23 @@ class _Running(NamedTuple):
     task: asyncio.Task[None]
 
 
-class _PushMembers:
+class PushMembers:
+    """Serves those for which `is_ours` holds; other processes have the rest."""
+
     def __init__(
         self,
         caches: Caches,
-        tasks: asyncio.TaskGroup,
         interpreters: Interpreters,
         recorder: Recorder,
         settings: MemberSettings,
+        is_ours: Callable[[str], bool],
     ) -> None:
         self._caches = caches
-        self._tasks = tasks
+        self._tasks = asyncio.TaskGroup()
         self._interpreters = interpreters
         self._recorder = recorder
         self._settings = settings
+        self._is_ours = is_ours
         self._clusters = caches.of(CLUSTERS, Cluster)
         self._works = caches.of(WORKS, Work)
         self._secrets: dict[str, _SecretWatch] = {}
@@ -100,7 +97,12 @@ class _PushMembers:
         await self._works.wait_synced()
         self._clusters.subscribe(self._cluster_changed)
         self._works.subscribe(self._work_changed)
-        await self._queue.run()
+        async with self._tasks:
+            await self._queue.run()
+
+    def reshare(self) -> None:
+        for cluster in self._clusters.all():
+            self._queue.add(cluster.metadata.name)
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if cluster := new or old:
@@ -112,7 +114,7 @@ class _PushMembers:
 
     async def _reconcile(self, name: str) -> None:
         cluster = self._clusters.get(Key("", name))
-        if cluster is None or cluster.spec.sync_mode != "Push":
+        if cluster is None or cluster.spec.sync_mode != "Push" or not self._is_ours(name):
             await self._stop(name)
             self._watch_secret(name, None)
             return
@@ -156,7 +158,7 @@ class _PushMembers:
             hub, selector = self._caches.client, f"metadata.name={key.name}"
             informer = Informer(hub, SECRETS, lambda secret: secret, namespace=key.namespace, fields=selector)
             informer.subscribe(lambda _old, _new: self._queue.add(name))
-            self._secrets[name] = _SecretWatch(key, informer, self._tasks.create_task(informer.run()))
+            self._secrets[name] = _SecretWatch(key, informer, spawn(self._tasks, informer.run()))
         return self._secrets.get(name)
 
     async def _connect(self, cluster: Cluster, endpoint: Endpoint) -> None:
@@ -171,9 +173,11 @@ class _PushMembers:
                 running.member.credentials_changed()
                 return
         await self._stop(name)
-        link = Link(cluster, member_client(endpoint), self._caches, self._works, self._interpreters, self._recorder)
+        client = member_client(endpoint)
+        client.side, client.fence = "member", self._caches.client.fence
+        link = Link(cluster, client, self._caches, self._works, self._interpreters, self._recorder)
         member = Member(link, self._clusters, self._settings)
-        task = self._tasks.create_task(self._serve(name, member), name=f"member {name}")
+        task = spawn(self._tasks, self._serve(name, member))
         self._running[name] = _Running(cluster.metadata.uid, member, task)
 
     async def _serve(self, name: str, member: Member) -> None:

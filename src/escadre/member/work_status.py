@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from escadre.api import marks
 from escadre.api.meta import Condition, find_condition, wire, with_condition
 from escadre.api.work import Health, ManifestIdentifier, ManifestStatus, Work, WorkStatus
 from escadre.dialects.objects import Key, Object, Ref
 from escadre.errors import EscadreError
-from escadre.kinds.interpreters import Interpreters
 from escadre.kube.controller import Controller
 from escadre.kube.errors import NotFound, TooLarge
-from escadre.kube.events import Recorder, Subject
-from escadre.kube.informer import Informer
+from escadre.kube.events import Subject
 from escadre.member.engine import Engine
+from escadre.member.link import Link
 from escadre.member.manifests import finished, refs_of, reported_status, suspended
 from escadre.member.watches import Live
 
@@ -44,13 +44,14 @@ def subject(work: Work) -> Subject:
 
 
 class WorkReporter:
-    def __init__(self, works: Informer[Work], engine: Engine, interpreters: Interpreters, recorder: Recorder) -> None:
+    def __init__(self, link: Link, engine: Engine) -> None:
         self.attempts: dict[Key, Attempt] = {}
         self.queue = Controller("work-status", self._report, workers=4)
-        self._works = works
+        self._works = link.works
         self._engine = engine
-        self._interpreters = interpreters
-        self._recorder = recorder
+        self._interpreters = link.interpreters
+        self._recorder = link.recorder
+        self._stranded = link.stranded
 
     async def _report(self, key: Key) -> None:
         work, attempt = self._works.get(key), self.attempts.get(key)
@@ -116,6 +117,12 @@ class WorkReporter:
             status = _without_nulls(await self._interpreters.reflect(observed)) or None
         except EscadreError as error:
             failures.append(("ReflectStatusFailed", f"{live.ref}: {error}"))
+        if (
+            status
+            and live.ref.identity.group_kind == ("apps", "Deployment")
+            and (count := self._stranded.count(live.ref.key))
+        ):
+            status[marks.UNSCHEDULABLE_REPLICAS] = count
         try:
             return status, await self._interpreters.health(observed)
         except EscadreError as error:

@@ -1,6 +1,7 @@
 """Works, as an adapter over the engine: applies each one to its member, and cleans up after it."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ from escadre.member import manifests
 from escadre.member.engine import Change, Ending, Engine, Owner
 from escadre.member.link import Link
 from escadre.member.manifests import refs_of, suspended
+from escadre.member.metrics import DELIVERY
+from escadre.member.orphans import Orphans
 from escadre.member.pacing import Pacing
 from escadre.member.preserved import holds_preserved, note_preserved
 from escadre.member.watches import Live, StillListing
@@ -53,12 +56,15 @@ class WorkSync:
         self._recorder = link.recorder
         self._engine = Engine(link.client, tasks, link.interpreters, self._wants)
         self._engine.watches.subscribe(self._member_changed)
-        self._reporter = WorkReporter(link.works, self._engine, link.interpreters, link.recorder)
+        self._reporter = WorkReporter(link, self._engine)
+        self._orphans = Orphans(link, self._engine)
+        self._arrivals: dict[Key, float] = {}
         self._queue = Controller("work", self._reconcile, workers=8)
         self._pacing = Pacing()
         self._final_statuses: dict[Key, dict[Identity, Object]] = {}  # of Jobs that were deleted after they ended
         self._standing = link.ready, link.cluster.deleting
         link.subscribe(self._link_changed)
+        link.stranded.changed = self._stranded_changed
 
     async def run(self) -> None:
         subscriptions = [self._works.subscribe(self._work_changed), self._link.interpreters.subscribe(self._revisit)]
@@ -66,6 +72,7 @@ class WorkSync:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._queue.run())
                 tasks.create_task(self._reporter.queue.run())
+                tasks.create_task(self._orphans.queue.run())
         finally:
             for unsubscribe in subscriptions:
                 unsubscribe()
@@ -84,6 +91,10 @@ class WorkSync:
         for key in self._pacing.failing():
             self._queue.add(key, priority=-1)
 
+    def _stranded_changed(self, deployment: Key) -> None:
+        for work in self._works.lookup(_BY_OBJECT, (self._namespace, "apps", "Deployment", *deployment)):
+            self._reporter.queue.add_after(work.key, _MERGE_SECONDS)
+
     def _wants(self, owner: Key, identity: Identity) -> bool:
         work = self._works.get(owner)
         return work is not None and any(identity == self._identity(ref) for ref in refs_of(work))
@@ -99,6 +110,10 @@ class WorkSync:
         if old and new and _instructions(old) == _instructions(new):
             return
         self._pacing.forget(work.key)
+        if new and _priority(new) == 0 and not suspended(new):
+            self._arrivals.setdefault(work.key, time.monotonic())
+        else:
+            self._arrivals.pop(work.key, None)
         self._queue.add(work.key, priority=_priority(work) if old is None else 0)
 
     def _member_changed(self, old: Live | None, new: Live | None) -> None:
@@ -208,6 +223,8 @@ class WorkSync:
                 return
         else:
             self._pacing.succeeded(key)
+            if arrived := self._arrivals.pop(key, None):
+                DELIVERY.observe(time.monotonic() - arrived)
         self._report(key, attempt)
 
     def _report(self, key: Key, attempt: Attempt) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from escadre.api import marks
 from escadre.api.cluster import CLUSTERS, DEFAULT_RESOURCE_MODELS, Cluster, ClusterSpec, SecretReference
 from escadre.api.meta import ObjectMeta, parse, wire
-from escadre.api.names import CLUSTER_NAMESPACE, execution_namespace
+from escadre.api.names import AGENT_SECRET, CLUSTER_NAMESPACE, execution_namespace, namespace_clash, namespaces_of
 from escadre.api.work import WORKS, Work
 from escadre.dialects.objects import Key, Object, Resource, dig, key_of, labels_of
 from escadre.errors import EscadreError
@@ -62,6 +62,13 @@ class _Made:
                 await client.delete(resource, key_of(obj), uid=obj["metadata"]["uid"])
 
 
+def require_valid_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise EscadreError(
+            f"{name!r} cannot name a cluster. Use at most 48 lower-case letters, digits and inner dashes."
+        )
+
+
 async def join(
     hub: Client,
     member: Client,
@@ -73,17 +80,14 @@ async def join(
     zones: Sequence[str] = (),
 ) -> Joined:
     """Register a member. Its credentials are used here only; the hub gets a service account's token."""
-    if not _NAME.fullmatch(name):
-        raise EscadreError(
-            f"{name!r} cannot name a cluster. Use at most 48 lower-case letters, digits and inner dashes."
-        )
+    require_valid_name(name)
     await require_installed(hub)
-    cluster_id = await _cluster_id(member)
-    await _require_free(hub, name, cluster_id)
+    member_id = await cluster_id(member)
+    await _require_free(hub, name, member_id)
     endpoint = member.endpoint
     spec = ClusterSpec(
         sync_mode="Push",
-        id=cluster_id,
+        id=member_id,
         api_endpoint=endpoint.server,
         secret_ref=SecretReference(namespace=CLUSTER_NAMESPACE, name=name),
         insecure_skip_tls_verification=endpoint.insecure,
@@ -111,16 +115,25 @@ async def join(
 
 
 async def unjoin(
-    hub: Client, name: str, *, keep_workloads: bool = False, member: Client | None = None, timeout: float = 60.0
+    hub: Client,
+    name: str,
+    *,
+    keep_workloads: bool = False,
+    force: bool = False,
+    member: Client | None = None,
+    timeout: float = 60.0,
 ) -> Unjoined:
-    """Delete the Cluster and wait for its clean-up. Given the member, also remove the account that `join` made."""
-    cluster = await push_cluster(hub, name)
-    if member and cluster.spec.id and await _cluster_id(member) != cluster.spec.id:
-        raise EscadreError(f"{member.endpoint.server} is not the cluster {name}. Check --cluster-kubeconfig.")
+    """Delete the Cluster and wait for its clean-up. Given the member, also remove what joining made there."""
+    cluster = await joined_cluster(hub, name)
+    if member:
+        await require_same_cluster(member, cluster)
     # A mark left by an interrupted unjoin must not decide for this one, unless the removal is already under way.
-    marked = marks.KEEP_WORKLOADS in cluster.metadata.annotations
-    if keep_workloads != marked and (keep_workloads or not cluster.deleting):
-        annotations = {marks.KEEP_WORKLOADS: "true" if keep_workloads else None}
+    annotations = {
+        mark: "true" if wanted else None
+        for mark, wanted in ((marks.KEEP_WORKLOADS, keep_workloads), (marks.ABANDONED, force))
+        if wanted != (mark in cluster.metadata.annotations) and (wanted or not cluster.deleting)
+    }
+    if annotations:
         await hub.patch(CLUSTERS, cluster.key, {"metadata": {"annotations": annotations}})
     await hub.delete(CLUSTERS, cluster.key, uid=cluster.metadata.uid)
 
@@ -130,7 +143,7 @@ async def unjoin(
             left = len(await hub.list(WORKS, execution_namespace(name)))
             raise EscadreError(
                 f"cluster {name} is still being removed after {timeout:g} s, with {left} Works left. "
-                "Check that `escadre run` is running, then repeat this command."
+                "Check that `escadre run` is running, then repeat this command; with --force if the cluster is gone."
             )
         await asyncio.sleep(_POLL_SECONDS)
 
@@ -139,15 +152,17 @@ async def unjoin(
         owners = dig(secret, "metadata", "ownerReferences", default=())
         if [owner["uid"] for owner in owners] == [cluster.metadata.uid]:
             await hub.delete(SECRETS, key_of(secret), uid=secret["metadata"]["uid"])
-    if member:
+    if member and cluster.spec.sync_mode == "Pull":
+        await member.delete(SECRETS, AGENT_SECRET)
+    elif member:
         for resource, obj in reversed(_account_objects(name)):
             await member.delete(resource, key_of(obj))
-    return Unjoined(reachable=cluster.ready, account_removed=member is not None)
+    return Unjoined(reachable=cluster.ready and not force, account_removed=member is not None)
 
 
 async def deleted_by_unjoin(hub: Client, name: str) -> dict[str, int]:
     """How many objects of each kind an unjoin would delete from the member, unless told to keep them."""
-    if not (await push_cluster(hub, name)).ready:
+    if not (await joined_cluster(hub, name)).ready:
         return {}
     works = (parse(obj, Work) for obj in await hub.list(WORKS, execution_namespace(name)))
     return Counter(
@@ -158,38 +173,37 @@ async def deleted_by_unjoin(hub: Client, name: str) -> dict[str, int]:
     )
 
 
-async def push_cluster(hub: Client, name: str) -> Cluster:
+async def joined_cluster(hub: Client, name: str) -> Cluster:
     await require_installed(hub)
     found = await hub.find(CLUSTERS, Key("", name))
     if found is None:
         raise EscadreError(f"no cluster named {name} is joined. `escadre clusters` lists those that are.")
-    cluster = parse(found, Cluster)
-    if cluster.spec.sync_mode != "Push":
-        raise EscadreError(f"cluster {name} is in Pull mode, and this command works on Push clusters only.")
-    return cluster
+    return parse(found, Cluster)
 
 
-async def _cluster_id(client: Client) -> str:
+async def require_same_cluster(member: Client, cluster: Cluster) -> None:
+    if cluster.spec.id and await cluster_id(member) != cluster.spec.id:
+        raise EscadreError(f"{member.endpoint.server} is not the cluster {cluster.key}. Check --cluster-kubeconfig.")
+
+
+async def cluster_id(client: Client) -> str:
     return str((await client.get(NAMESPACES, Key("", "kube-system")))["metadata"]["uid"])
 
 
-async def _require_free(hub: Client, name: str, cluster_id: str) -> None:
+async def _require_free(hub: Client, name: str, member_id: str) -> None:
     clusters = [parse(obj, Cluster) for obj in await hub.list(CLUSTERS)]
     if any(cluster.metadata.name == name for cluster in clusters):
         raise EscadreError(
             f"a cluster named {name} is already joined. Choose another name, or `escadre unjoin {name}`."
         )
-    for twin in (cluster.metadata.name for cluster in clusters if cluster.spec.id == cluster_id):
+    for twin in (cluster.metadata.name for cluster in clusters if cluster.spec.id == member_id):
         raise EscadreError(f"this cluster is already joined as {twin}. To rename it, first `escadre unjoin {twin}`.")
     with suppress(Forbidden):
-        if cluster_id == await _cluster_id(hub):
+        if member_id == await cluster_id(hub):
             raise EscadreError("that is the hub itself, which cannot be a member. Check --cluster-kubeconfig.")
-    namespace = await hub.find(NAMESPACES, Key("", execution_namespace(name)))
-    if namespace and labels_of(namespace).get(marks.SYSTEM) != "true":
-        raise EscadreError(
-            f"the hub already has a namespace {execution_namespace(name)} that Escadre did not make. "
-            "Choose another name, or delete that namespace."
-        )
+    for each in namespaces_of(name):
+        if clash := namespace_clash(name, await hub.find(NAMESPACES, Key("", each))):
+            raise EscadreError(clash)
     secret = await hub.find(SECRETS, Key(CLUSTER_NAMESPACE, name))
     if secret and labels_of(secret).get(marks.SYSTEM) != "true":
         raise EscadreError(
@@ -259,7 +273,7 @@ async def _try_token(member: Client, token: str, ca: str) -> None:
     ) as probe:
         for tries_left in reversed(range(50)):
             try:
-                await _cluster_id(probe)
+                await cluster_id(probe)
                 return
             except (Forbidden, Unauthorized):  # A new account and its role take a moment to count.
                 if not tries_left:

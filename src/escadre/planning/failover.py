@@ -1,6 +1,6 @@
 """When a copy must leave a cluster, where it goes, and when the old one may be removed."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from escadre.planning.scheduling.candidates import Strategy, strategy_of
 from escadre.planning.taints import describe_taint, eviction_time
 
 TAINT_MANAGER = "TaintManager"
+EVICTIONS_PAUSED = "EvictionsPaused"  # a condition of a Cluster
 
 Place = Callable[[Binding], Placing]
 
@@ -64,7 +65,7 @@ def health_task(binding: Binding, cluster: str, now: datetime) -> EvictionTask:
         from_cluster=cluster,
         purge_mode=settings.purge_mode,
         reason="ApplicationFailure",
-        message=f"unhealthy for {settings.decision_conditions.toleration_seconds} s",
+        message=f"it has been unhealthy for {settings.decision_conditions.toleration_seconds} s",
         producer=f"{'' if binding.metadata.namespace else 'cluster-'}resource-binding-application-failover-controller",
         grace_period_seconds=settings.grace_period_seconds,
         suppress_deletion=True if settings.purge_mode == "Never" else None,
@@ -74,33 +75,37 @@ def health_task(binding: Binding, cluster: str, now: datetime) -> EvictionTask:
     )
 
 
-def evicted(binding: Binding, task: EvictionTask, place: Place, recovered: Collection[str] = ()) -> Binding:
-    """The binding with the task added and the replacement placed. Raises CannotMove if there is no replacement.
-
-    `recovered` clusters were evicted from earlier and are well again: they are a last resort.
-    """
-    spec, name = binding.spec, task.from_cluster
-    replicas = next((each.replicas for each in spec.clusters if each.name == name), 0)
-    tasks = (
-        *(each for each in spec.graceful_eviction_tasks if each.from_cluster != name),
-        replace(task, replicas=replicas or None),
-    )
-    left = with_spec(
-        binding, clusters=tuple(each for each in spec.clusters if each.name != name), graceful_eviction_tasks=tasks
-    )
+def evicted(binding: Binding, tasks: Sequence[EvictionTask], place: Place, clusters: Sequence[Cluster]) -> Binding:
+    """The binding with the tasks added and the replacement placed. Raises CannotMove if there is no replacement."""
+    spec, leaving = binding.spec, {task.from_cluster for task in tasks}
+    shares = {each.name: each.replicas for each in spec.clusters}
+    earlier = _without_tasks(binding, leaving).spec.graceful_eviction_tasks
+    every = (*earlier, *(replace(task, replicas=shares.get(task.from_cluster) or None) for task in tasks))
+    staying = tuple(each for each in spec.clusters if each.name not in leaving)
+    left = with_spec(binding, clusters=staying, graceful_eviction_tasks=every)
     if spec.scheduler_name not in ("", DEFAULT_SCHEDULER):
         return left
     if cause := why_not_ours(binding):
         raise CannotMove(cause)
+    ready = {each.metadata.name for each in clusters if each.ready}
     placing = place(left)
-    if isinstance(placing.result, Unplaced) and recovered:
-        pardoned = place(_without_tasks(left, recovered))
-        if not isinstance(pardoned.result, Unplaced):
-            chosen = {each.name for each in pardoned.binding.spec.clusters}
-            return _without_tasks(with_spec(pardoned.binding, graceful_eviction_tasks=tasks), chosen)
+    moved = placing.binding
     if isinstance(placing.result, Unplaced):
-        raise CannotMove(placing.result.message)
-    return placing.binding
+        # As a last resort it goes back to a cluster that a taint drove it from, and that is well again.
+        fled = (task.from_cluster for task in earlier if task.producer == TAINT_MANAGER)
+        pardoned = place(_without_tasks(left, [name for name in fled if name in ready]))
+        if isinstance(pardoned.result, Unplaced):
+            raise CannotMove(placing.result.message)
+        chosen = {each.name for each in pardoned.binding.spec.clusters}
+        moved = _without_tasks(with_spec(pardoned.binding, graceful_eviction_tasks=every), chosen)
+    if moved.spec.clusters and not any(each.name in ready for each in moved.spec.clusters):
+        raise CannotMove("no other cluster that it may use is Ready")
+    return moved
+
+
+def shares_of(binding: Binding) -> str:
+    shares = (f"{each.name} ({each.replicas})" if each.replicas else each.name for each in binding.spec.clusters)
+    return ", ".join(shares) or "no cluster"
 
 
 def reports(binding: Binding) -> dict[str, AggregatedStatus]:

@@ -5,14 +5,13 @@ from datetime import datetime
 from typing import Annotated
 
 import msgspec
-from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.binding import Binding
-from escadre.api.cluster import Cluster
-from escadre.api.meta import Taint
+from escadre.api.meta import now as current_time
 from escadre.api.placement import Placement
 from escadre.api.policy import DEFAULT_SCHEDULER
+from escadre.dialects.objects import Object, dig, ref_of
 from escadre.planning.bindings import with_annotations, with_spec
 from escadre.planning.claims import holder
 from escadre.planning.scheduling import (
@@ -25,7 +24,6 @@ from escadre.planning.scheduling import (
     needs_scheduling,
     schedule,
 )
-from escadre.planning.taints import eviction_time
 
 # Annotations can be edited by hand, and a time without a zone cannot be compared.
 Instant = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -63,6 +61,14 @@ def why_not_ours(binding: Binding) -> str:
     return ""
 
 
+def has_finished(template: Object) -> bool:
+    """Whether this is a Job that has ended. Sending it anywhere else would run it again."""
+    return ref_of(template).identity.group_kind == ("batch", "Job") and any(
+        condition.get("type") in ("Complete", "Failed") and condition.get("status") == "True"
+        for condition in dig(template, "status", "conditions", default=())
+    )
+
+
 def last_scheduled(binding: Binding) -> LastScheduled:
     try:
         return msgspec.json.decode(binding.metadata.annotations[marks.LAST_SCHEDULED], type=LastScheduled)
@@ -95,36 +101,25 @@ def peers_of(binding: Binding, others: Iterable[Binding]) -> Peers:
     return Peers(tuple(together), frozenset(apart))
 
 
-def request_for(binding: Binding, peers: Peers, promised: Mapping[str, Amounts]) -> Request:
+def request_for(binding: Binding, peers: Peers, promised: Mapping[str, Amounts], at: datetime | None = None) -> Request:
     last, trigger = last_scheduled(binding), binding.spec.reschedule_triggered_at
     # Times are whole seconds, so a request made in the second of the last run is told apart by its own stamp.
     fresh = trigger is not None and last.at is not None and trigger != last.trigger and trigger >= last.at
-    return Request(spec=binding.spec, affinity_name=last.affinity, fresh=fresh, peers=peers, promised=promised)
-
-
-def open_to(
-    binding: Binding, fleet: Sequence[ClusterView], tainted: Iterable[Cluster], now: datetime
-) -> Sequence[ClusterView]:
-    """The fleet as this binding may use it: a toleration whose time is up would only let it in to be evicted again."""
-    tolerations = binding.spec.placement.cluster_tolerations if binding.spec.placement else ()
-    expired = {
-        cluster.metadata.name: Taint(key=f"{taint.key} (toleration expired)", effect="NoExecute")
-        for cluster in (tainted if tolerations else ())
-        for taint in cluster.spec.taints
-        if (due := eviction_time(taint, tolerations)) and due <= now
-    }
-    if not expired:
-        return fleet
-    return [
-        replace(each, taints=(*each.taints, expired[each.name])) if each.name in expired else each for each in fleet
-    ]
+    return Request(
+        spec=binding.spec,
+        affinity_name=last.affinity,
+        fresh=fresh,
+        peers=peers,
+        promised=promised,
+        at=at or current_time(),
+    )
 
 
 def place(
     binding: Binding, fleet: Sequence[ClusterView], peers: Peers, promised: Mapping[str, Amounts], now: datetime
 ) -> Placing:
     """Schedule the binding if it needs it. A failure changes nothing, so it is found again after a restart."""
-    request = request_for(binding, peers, promised)
+    request = request_for(binding, peers, promised, now)
     applied = applied_placement(binding)
     if not needs_scheduling(binding.spec, applied, request.affinity_name, request.fresh, fleet):
         return Placing(binding)

@@ -16,6 +16,7 @@ from escadre.kinds.interpreters import Interpreters
 from escadre.kinds.stripping import strip
 from escadre.planning.bindings import holds_dispatch, id_label
 from escadre.planning.claims import recorded_fingerprint
+from escadre.planning.failover import carried_state
 from escadre.planning.overrides import Overridden, OverrideFailure, apply_overrides
 from escadre.planning.scheduling import split_completions
 from escadre.planning.scheduling.candidates import is_workload
@@ -51,6 +52,8 @@ async def render_share(
     share = next((target for target in spec.clusters if target.name == name), None)
     if share is not None and is_workload(spec):
         manifest = _with_completions(await interpreters.revise(manifest, share.replicas), spec, name)
+    if state := carried_state(spec, name):
+        manifest = _marked(manifest, state, {})
     return render(manifest, source.overrides, cluster, autoscaled=autoscaled)
 
 
@@ -108,7 +111,7 @@ def work_for(rendered: Overridden, template: Object, binding: Binding, cluster: 
 def work_spec(workload: Workload, binding: Binding, cluster: str) -> WorkSpec:
     return WorkSpec(
         workload=workload,
-        suspend_dispatching=bool(holds_dispatch(binding.spec, cluster)),
+        suspend_dispatching=holds_dispatch(binding.spec, cluster),
         preserve_resources_on_deletion=binding.spec.preserve_resources_on_deletion,
     )
 

@@ -17,8 +17,16 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
     return toleration.operator in ("", "Equal") and (toleration.key, toleration.value) == (taint.key, taint.value)
 
 
-def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> list[Taint]:
-    return [taint for taint in taints if not any(tolerates(toleration, taint) for toleration in tolerations)]
+def untolerated(
+    taints: Iterable[Taint], tolerations: tuple[Toleration, ...], at: datetime | None = None
+) -> list[Taint]:
+    """A toleration that has run out `at` that time would only let a workload in to be evicted again."""
+    return [
+        taint
+        for taint in taints
+        if not any(tolerates(toleration, taint) for toleration in tolerations)
+        or (at and (due := eviction_time(taint, tolerations)) and due <= at)
+    ]
 
 
 def eviction_time(taint: Taint, tolerations: Iterable[Toleration]) -> datetime | None:

@@ -30,6 +30,7 @@ class _Versioned(msgspec.Struct, frozen=True):
 class State(_Versioned, frozen=True):
     ports: dict[str, Annotated[int, msgspec.Meta(ge=1, le=65535)]]
     bare: bool = False
+    pull: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if HUB not in self.ports:
@@ -41,6 +42,7 @@ class Sandbox:
         self.folder = folder
         self.ports = state.ports
         self.bare = state.bare
+        self.pull = state.pull
         self.members: tuple[Member, ...] = tuple(m for m in MEMBERS if m.name in state.ports)
         self.clusters = (HUB, *(member.name for member in self.members))
         self.processes = Processes(folder)
@@ -86,11 +88,14 @@ def load(folder: Path) -> Sandbox:
     return Sandbox(folder, state)
 
 
-def create_or_resume(folder: Path, *, members: int | None = None, bare: bool = False) -> Sandbox:
+def create_or_resume(
+    folder: Path, *, members: int | None = None, pull: int | None = None, bare: bool = False
+) -> Sandbox:
     """The folder's sandbox, grown to `members` if that is more than it has. Hold the lock."""
     if holds_other_files(folder):
         raise EscadreError(f"{folder} is not a sandbox and is not empty. Choose a new or empty folder with --dir.")
     ports: dict[str, int] = {}
+    pulling: list[str] = []
     if is_sandbox(folder):
         existing = load(folder)
         members = len(existing.members) if members is None else members
@@ -100,12 +105,20 @@ def create_or_resume(folder: Path, *, members: int | None = None, bare: bool = F
                 f"The sandbox in {folder} has {has}, and cannot shrink. "
                 "Start afresh with `escadre down --purge`, or choose another folder with --dir."
             )
-        ports, bare = dict(existing.ports), existing.bare
+        ports, pulling, bare = dict(existing.ports), list(existing.pull), existing.bare
     wanted = MEMBERS[: DEFAULT_MEMBER_COUNT if members is None else members]
+    new = [member.name for member in wanted if member.name not in ports]
+    more = 0 if pull is None else pull - len(pulling)
+    if not 0 <= more <= len(new):
+        raise EscadreError(
+            f"--pull {pull} does not fit: the sandbox has {len(pulling)} pull members and is gaining {len(new)}, "
+            "and a member keeps its mode. Raise --members, or start afresh with `escadre down --purge`."
+        )
+    pulling += new[len(new) - more :]
     for cluster in (HUB, *(member.name for member in wanted)):
         if cluster not in ports:
             ports[cluster] = _spare_port(set(ports.values()))
-    state = State(_FORMAT, ports, bare)
+    state = State(_FORMAT, ports, bare, tuple(pulling))
     # This mode is what keeps other users away from the keys and from etcd's socket.
     folder.chmod(0o700)
     (folder / _DRAFT_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(state)) + b"\n")

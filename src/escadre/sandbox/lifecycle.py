@@ -5,15 +5,20 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from pathlib import Path
 
+from escadre.api.agents import Application
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.meta import now, parse
 from escadre.dialects.objects import Key
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
+from escadre.operations.certificates import stored_pass
 from escadre.operations.install import install
 from escadre.operations.membership import join
+from escadre.operations.registration import register
+from escadre.operations.tokens import create_token
 from escadre.planning.readiness import with_automatic_taints
 from escadre.sandbox import folder
 from escadre.sandbox.binaries import kubernetes_binaries
@@ -28,16 +33,28 @@ from escadre.sandbox.servers import ETCD, Servers, connect, processes_of, wait_u
 CONTROL_PLANE = "control-plane"
 NODES = "nodes"
 # A newcomer who stops a member should not wait half a minute to see it noticed.
-QUICK = ("--cluster-status-interval=2", "--cluster-failure-threshold=6", "--cluster-success-threshold=2")
+QUICK = (
+    "--cluster-status-interval=2",
+    "--cluster-failure-threshold=6",
+    "--cluster-success-threshold=2",
+    "--unschedulable-threshold=20",
+)
+QUICK_HUB = (*QUICK, "--cluster-monitor-grace-period=8", "--eviction-delay=3")
 
 
 async def up(
-    home: Path, progress: Progress, *, members: int | None = None, bare: bool = False, durable: bool = True
+    home: Path,
+    progress: Progress,
+    *,
+    members: int | None = None,
+    pull: int | None = None,
+    bare: bool = False,
+    durable: bool = True,
 ) -> Sandbox:
     """Start whatever is not running. If that fails or is interrupted, all that it started is stopped again."""
     binaries = await kubernetes_binaries(progress)
     async with _held(home, progress):
-        sandbox = folder.create_or_resume(home, members=members, bare=bare)
+        sandbox = folder.create_or_resume(home, members=members, pull=pull, bare=bare)
         async with _all_or_nothing(sandbox.processes):
             servers = Servers(sandbox, binaries)
             progress(f"Starting the API servers of {', '.join(sandbox.clusters)}")
@@ -53,6 +70,9 @@ async def _assemble(sandbox: Sandbox, servers: Servers, hub: Client, progress: P
     # Only now, as the garbage collector is slow to learn of new kinds.
     for cluster in sandbox.clusters:
         servers.start_controllers(cluster)
+    progress("Starting the control plane")
+    if not sandbox.processes.is_running(CONTROL_PLANE):
+        await start_control_plane(sandbox, () if sandbox.bare else QUICK_HUB)
     progress("Joining the members")
     for member in sandbox.members:
         await _enrol(sandbox, hub, member)
@@ -60,9 +80,6 @@ async def _assemble(sandbox: Sandbox, servers: Servers, hub: Client, progress: P
         # Started anew, for it may be short of a member or backing off from one that was away.
         sandbox.processes.stop([NODES], grace=0)
         sandbox.processes.start(NODES, [sys.executable, "-m", "escadre.sandbox.kubelet"])
-    progress("Starting the control plane")
-    if not sandbox.processes.is_running(CONTROL_PLANE):
-        await start_control_plane(sandbox, () if sandbox.bare else QUICK)
     await wait_until(sandbox, "the members to be Ready", lambda: all_ready(sandbox, hub), CONTROL_PLANE)
 
 
@@ -87,17 +104,25 @@ async def stop_member(home: Path, name: str, progress: Progress) -> None:
 
 async def start_control_plane(sandbox: Sandbox, arguments: Sequence[str], name: str = CONTROL_PLANE) -> None:
     """Returns once its caches are complete. A later --kubeconfig among the arguments wins."""
+    await _start(sandbox, name, "control plane running", "run", f"--kubeconfig={sandbox.kubeconfig(HUB)}", *arguments)
+
+
+async def start_agent(sandbox: Sandbox, member: str, arguments: Sequence[str], name: str = "") -> None:
+    place = f"--cluster-kubeconfig={sandbox.kubeconfig(member)}"
+    await _start(sandbox, name or f"{member}-agent", "agent running", "agent", place, *arguments)
+
+
+async def _start(sandbox: Sandbox, name: str, greeting: str, *arguments: str) -> None:
     log = sandbox.processes.log(name)
     known = log.stat().st_size if log.exists() else 0
-    command = [sys.executable, "-m", "escadre", "run", f"--kubeconfig={sandbox.kubeconfig(HUB)}", *arguments]
-    sandbox.processes.start(name, command)
+    sandbox.processes.start(name, [sys.executable, "-m", "escadre", *arguments, f"--identity={name}"])
 
     async def running() -> bool:
         with log.open("rb") as lines:
             lines.seek(known)
-            return b"control plane running" in lines.read()
+            return greeting.encode() in lines.read()
 
-    await wait_until(sandbox, "the control plane", running, name)
+    await wait_until(sandbox, name, running, name)
 
 
 def _running_with(home: Path, member: str) -> Sandbox:
@@ -146,18 +171,18 @@ def _stop(processes: Processes, names: Sequence[str], *, grace: float) -> None:
 
 
 async def _enrol(sandbox: Sandbox, hub: Client, member: Member) -> None:
-    async with connect(sandbox, member.name) as client:
+    name, provider, region = member.name, member.provider, member.region
+    async with connect(sandbox, name) as client:
         await furnish(client, member)
-        if await hub.find(CLUSTERS, Key("", member.name)) is None:
-            await join(
-                hub,
-                client,
-                member.name,
-                labels=member.labels,
-                provider=member.provider,
-                region=member.region,
-                zones=member.zones,
-            )
+        if await hub.find(CLUSTERS, Key("", name)) is None and name not in sandbox.pull:
+            await join(hub, client, name, labels=member.labels, provider=provider, region=region, zones=member.zones)
+        elif name in sandbox.pull and not (await hub.find(CLUSTERS, Key("", name)) and await stored_pass(client)):
+            sandbox.processes.stop([f"{name}-agent"], grace=5)
+            token = await create_token(hub, lifetime=timedelta(minutes=5), cluster=name)
+            application = Application("", member.labels, provider, region, member.zones)
+            await register(client, name, application, server=token.server, token=token.token, ca_hash=token.ca_hash)
+    if name in sandbox.pull and not sandbox.processes.is_running(f"{name}-agent"):
+        await start_agent(sandbox, name, () if sandbox.bare else QUICK)
 
 
 async def all_ready(sandbox: Sandbox, hub: Client) -> bool:

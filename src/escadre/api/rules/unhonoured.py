@@ -11,13 +11,6 @@ from escadre.api.rules.rule import Rule
 UNHONOURED: tuple[Rule[Any], ...] = (
     Rule(
         PropagationSpec,
-        "failover",
-        "has no effect yet: Escadre does not move workloads away from a failure",
-        "!has(self.failover)",
-        lambda spec, _: spec.failover is None,
-    ),
-    Rule(
-        PropagationSpec,
         "association",
         "has no effect; set propagateDeps to send dependencies along",
         "!has(self.association) || !self.association",
@@ -29,13 +22,6 @@ UNHONOURED: tuple[Rule[Any], ...] = (
         "has no effect: Escadre does not proxy requests to members",
         "!has(self.impersonatorSecretRef)",
         lambda spec, _: spec.impersonator_secret_ref is None,
-    ),
-    Rule(
-        ClusterSpec,
-        "syncMode",
-        "Escadre has no agent for Pull yet, so nothing is delivered to this cluster; use Push",
-        "self.syncMode != 'Pull'",
-        lambda spec, _: spec.sync_mode != "Pull",
     ),
     Rule(
         BindingSpec,

@@ -1,6 +1,7 @@
 """What the scheduler is asked, and what it answers."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Literal, overload
 
@@ -27,6 +28,7 @@ class Request(msgspec.Struct, frozen=True):
     fresh: bool = False
     peers: Peers = Peers()
     promised: Mapping[str, Amounts] = {}
+    at: datetime | None = None  # the time by which tolerations have run out
 
 
 class Verdict(msgspec.Struct, frozen=True):

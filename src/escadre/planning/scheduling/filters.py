@@ -39,11 +39,13 @@ def _taints(task: Task) -> Rule[ClusterView]:
     held, tolerations = task.held, task.placement.cluster_tolerations
 
     def barring(cluster: ClusterView) -> list[str]:
-        return [describe_taint(taint) for taint in untolerated(cluster.taints, tolerations)]
+        return [describe_taint(taint) for taint in untolerated(cluster.taints, tolerations, task.request.at)]
 
     return Rule(
         "placement.clusterTolerations",
-        lambda cluster: not cluster.taints or cluster.name in held or not untolerated(cluster.taints, tolerations),
+        lambda cluster: (
+            not cluster.taints or cluster.name in held or not untolerated(cluster.taints, tolerations, task.request.at)
+        ),
         lambda cluster: f"is tainted {listed(barring(cluster))}, which the policy does not tolerate",
         lambda cluster: f"cluster(s) had untolerated taint {{{barring(cluster)[0]}}}",
     )

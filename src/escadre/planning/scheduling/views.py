@@ -1,5 +1,7 @@
 """A Cluster cut down to what decisions read, so that it is parsed once per change."""
 
+from msgspec.structs import replace
+
 from escadre.api.cluster import Cluster
 from escadre.api.meta import Taint
 from escadre.planning.affinity import Site, site_of
@@ -20,15 +22,17 @@ class ClusterView(Site, frozen=True, kw_only=True):
 
 def view(cluster: Cluster) -> ClusterView:
     site = site_of(cluster)
-    barring = sorted(
-        (taint.key, taint.value, taint.effect) for taint in cluster.spec.taints if taint.effect != "PreferNoSchedule"
+    barring = (
+        taint if taint.effect == "NoExecute" else replace(taint, time_added=None)
+        for taint in cluster.spec.taints
+        if taint.effect != "PreferNoSchedule"
     )
     return ClusterView(
         name=site.name,
         labels=site.labels,
         fields=site.fields,
         deleting=cluster.deleting,
-        taints=tuple(Taint(key=key, value=value, effect=effect) for key, value, effect in barring),
+        taints=tuple(sorted(barring, key=lambda taint: (taint.key, taint.value, taint.effect))),
         apis=frozenset(
             (enabled.group_version, resource.kind)
             for enabled in cluster.status.api_enablements

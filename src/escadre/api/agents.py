@@ -1,0 +1,101 @@
+"""Who a pull member's agent is on the hub, and all that it may do there."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from escadre.api import marks
+from escadre.api.cluster import CLUSTERS, Cluster
+from escadre.api.config import INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS
+from escadre.api.manifestwork import MANIFEST_WORKS
+from escadre.api.names import CLUSTER_NAMESPACE, execution_namespace
+from escadre.api.work import WORKS
+from escadre.dialects.objects import Object
+
+AGENTS = "system:karmada:agents"
+USER_PREFIX = "system:karmada:agent:"
+BOOTSTRAPPERS = "system:bootstrappers:escadre"
+SIGNER = "kubernetes.io/kube-apiserver-client"
+USAGES = ("digital signature", "client auth")
+
+# A label on an agent's requests for certificates and on its roles; the value is the cluster's name.
+AGENT = "escadre.io/agent"
+# On a Cluster: the group in its agent's certificate. Rights go to that group and not to the name,
+# because a certificate cannot be revoked, and must be worthless once the name is registered again.
+GROUP = "escadre.io/agent-group"
+REQUEST = "escadre.io/registration"  # on a Cluster: the uid of the request that registered it
+APPLICATION = "escadre.io/application"
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = ("get", "list", "watch")
+
+
+class Application(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a member says of itself when it registers."""
+
+    id: str
+    labels: dict[str, str] = {}
+    provider: str = ""
+    region: str = ""
+    zones: tuple[str, ...] = ()
+
+
+def group_prefix(cluster: str) -> str:
+    return f"escadre:agent:{cluster}:"
+
+
+def token_group(cluster: str) -> str:
+    """The extra group of a bootstrap token that is good for this name only."""
+    return f"{BOOTSTRAPPERS}:{cluster}"
+
+
+def renewal_name(cluster: str) -> str:
+    return f"escadre-agent-{cluster}"
+
+
+def grant(name: str, namespace: str, subject: Object, rules: Sequence[Object], **metadata: Any) -> list[Object]:
+    """A role and its binding; cluster-wide if the namespace is empty."""
+    kind = "Role" if namespace else "ClusterRole"
+    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": name, "namespace": namespace, **metadata}}
+    binding = {"roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name}, "subjects": [subject]}
+    return [{**head, "kind": kind, "rules": list(rules)}, {**head, "kind": f"{kind}Binding", **binding}]
+
+
+def rule(group: str, resources: Sequence[str], verbs: Sequence[str], name: str = "") -> Object:
+    named = {"resourceNames": [name]} if name else {}
+    return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs), **named}
+
+
+def rbac_subject(kind: str, name: str) -> Object:
+    return {"apiGroup": _RBAC, "kind": kind, "name": name}
+
+
+def rights_of(cluster: Cluster) -> Iterator[Object]:
+    name, group = cluster.metadata.name, cluster.metadata.annotations.get(GROUP)
+    subject = rbac_subject("Group", group) if group else rbac_subject("User", USER_PREFIX + name)
+    events = rule("", ["events"], ["get", "create", "patch"])
+    requests = "certificates.k8s.io", ["certificatesigningrequests"]
+    by_namespace = {
+        "": [
+            rule(CLUSTERS.group, [CLUSTERS.plural], _READ, name),
+            rule(CLUSTERS.group, [f"{CLUSTERS.plural}/status"], ["patch"], name),
+            rule(INTERPRETER_WEBHOOKS.group, [INTERPRETER_CUSTOMIZATIONS.plural, INTERPRETER_WEBHOOKS.plural], _READ),
+            rule("apiextensions.k8s.io", ["customresourcedefinitions"], _READ),
+            rule(*requests, ["create"]),
+            rule(*requests, ["get", "delete"], renewal_name(name)),
+        ],
+        CLUSTER_NAMESPACE: [rule("coordination.k8s.io", ["leases"], ["get", "patch"], name)],
+        execution_namespace(name): [
+            rule(WORKS.group, [WORKS.plural], [*_READ, "create", "patch", "delete"]),
+            rule(WORKS.group, [f"{WORKS.plural}/status"], ["patch"]),
+            events,
+        ],
+        name: [
+            rule(MANIFEST_WORKS.group, [MANIFEST_WORKS.plural], [*_READ, "patch"]),
+            rule(MANIFEST_WORKS.group, [f"{MANIFEST_WORKS.plural}/status"], ["patch"]),
+            events,
+        ],
+    }
+    for namespace, rules in by_namespace.items():
+        yield from grant(f"escadre:agent:{name}", namespace, subject, rules, labels={AGENT: name, marks.SYSTEM: "true"})

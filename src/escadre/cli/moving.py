@@ -1,0 +1,133 @@
+"""`escadre cordon`, `uncordon`, `drain` and `rebalance`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from escadre.cli.clusters import Name
+from escadre.cli.options import AllNamespaces, Context, Kubeconfig, Namespace, connect_hub, duration, run
+from escadre.cli.output import print_table, progress
+from escadre.errors import EscadreError
+
+if TYPE_CHECKING:
+    from escadre.kube.client import Client
+    from escadre.operations.draining import Load
+
+app = typer.Typer()
+
+Timeout = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait, as in 90s or 15m.")]
+
+
+@app.command()
+def cordon(name: Name, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Keep new workloads off a cluster. What runs there stays."""
+    from escadre.operations.draining import CORDON, retaint
+
+    async def work() -> bool:
+        async with connect_hub(kubeconfig, context) as hub:
+            return await retaint(hub, name, add=[CORDON])
+
+    print(f"Cordoned {name}." if run(work()) else f"{name} was cordoned already.")
+
+
+@app.command()
+def uncordon(name: Name, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Open a cluster again after `cordon` or `drain`."""
+    from escadre.operations.draining import CORDON, DRAIN, retaint
+
+    async def work() -> bool:
+        async with connect_hub(kubeconfig, context) as hub:
+            return await retaint(hub, name, remove=[CORDON, DRAIN])
+
+    done = f"Uncordoned {name}. Divided replicas that left it return with `escadre rebalance`."
+    print(done if run(work()) else f"{name} was not cordoned.")
+
+
+@app.command()
+def drain(
+    name: Name,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would move, and what could not.")] = False,
+    timeout: Timeout = "30m",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Cordon a cluster and move its workloads off it, each once its replacement is healthy. Exits 1 if any stay."""
+    from escadre.operations.draining import CORDON, DRAIN, State, retaint, survey
+
+    seconds = duration(timeout, "--timeout").total_seconds()
+
+    async def work() -> "list[Load]":
+        async with connect_hub(kubeconfig, context) as hub:
+            if dry_run:
+                return await survey(hub, name)
+            await retaint(hub, name, add=[CORDON, DRAIN])
+            progress(f"Draining {name}. It goes on if you stop waiting; `escadre uncordon {name}` ends it.")
+            return await _follow_drain(hub, name, seconds)
+
+    loads = run(work())
+    if loads:
+        print_table(("OBJECT", "STATE", "DETAIL"), loads)
+    else:
+        print(f"Nothing on {name} would have to move." if dry_run else f"Drained {name}.")
+    if staying := sum(load.state is State.STAYS for load in loads):
+        raise EscadreError(f"{staying} of them cannot leave {name}.")
+    if loads and not dry_run:
+        raise EscadreError(f"the drain of {name} is not done after {timeout}. It goes on; run this again to follow it.")
+
+
+async def _follow_drain(hub: "Client", name: str, seconds: float) -> "list[Load]":
+    import asyncio
+    import time
+
+    from escadre.operations.draining import State, survey
+
+    deadline, shown = time.monotonic() + seconds, dict[str, "Load"]()
+    while True:
+        began = time.monotonic()
+        loads = {load.what: load for load in await survey(hub, name)}
+        left = sum(load.state is not State.STAYS for load in loads.values())
+        for what in sorted(shown.keys() | loads.keys()):
+            if shown.get(what) != (load := loads.get(what)):
+                progress(f"[{left} left] {what}: " + (f"{load.state}: {load.detail}" if load else "moved"))
+        shown = loads
+        if not left or time.monotonic() > deadline:
+            return list(loads.values())
+        # A large fleet is slow to read, and is then read less often.
+        await asyncio.sleep(max(0.5, 2 * (time.monotonic() - began)))
+
+
+@app.command()
+def rebalance(
+    targets: Annotated[list[str] | None, typer.Argument(metavar="[KIND/NAME]...", help="As in deploy/web.")] = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="Every workload of the namespace whose replicas are divided.")
+    ] = False,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    timeout: Timeout = "2m",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Divide workloads afresh, as if they were new. Replicas move at once, without waiting for their replacements."""
+    from escadre.operations import rebalancing
+    from escadre.operations.targets import require_binding, resolve
+
+    if bool(targets) == (every or all_namespaces):
+        raise typer.BadParameter("give either KIND/NAME, or --all or -A")
+    seconds = duration(timeout, "--timeout").total_seconds()
+
+    async def work() -> list[rebalancing.Rebalanced]:
+        async with connect_hub(kubeconfig, context) as hub:
+            home = "" if all_namespaces else namespace or hub.endpoint.namespace
+            bindings = [await require_binding(hub, (await resolve(hub, each, home))[1]) for each in targets or ()]
+            bindings = bindings or await rebalancing.divided_bindings(hub, home)
+            return await rebalancing.rebalance(hub, bindings, seconds) if bindings else []
+
+    results = run(work())
+    if not results:
+        progress("No workload there has divided replicas.")
+        return
+    rows = ((str(each.template), each.before, each.failure or each.after) for each in results)
+    print_table(("WORKLOAD", "BEFORE", "AFTER"), rows)
+    if failed := sum(bool(each.failure) for each in results):
+        raise EscadreError(f"{failed} of them could not be placed afresh, and stay as they were.")

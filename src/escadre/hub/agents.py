@@ -1,0 +1,111 @@
+"""A pull member's standing on the hub: its agent's rights, and the Lease that shows it to be alive."""
+
+import time
+from collections.abc import Iterator
+
+from escadre.api import agents, marks
+from escadre.api.cluster import CLUSTERS, Cluster
+from escadre.api.manifestwork_marks import is_cluster_namespace
+from escadre.api.meta import find_condition, wire, with_condition
+from escadre.api.names import CLUSTER_NAMESPACE, cluster_of
+from escadre.dialects.objects import Key, Object, dig, key_of, labels_of
+from escadre.hub.state import Hub
+from escadre.hub.stores import present
+from escadre.kube.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, LEASES, ROLE_BINDINGS, ROLES
+from escadre.kube.controller import Controller
+from escadre.kube.errors import KubeError
+
+_NEW_CLUSTER_FACTOR = 1.5  # a new agent gets this much longer to say its first word
+
+
+class Agents:
+    def __init__(self, hub: Hub, grace: float) -> None:
+        self._hub = hub
+        self._grace = grace
+        self._heard: dict[str, float] = {}
+        kinds = (CLUSTER_ROLES, ROLES, CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS, LEASES)
+        self._stored = {each.kind: hub.caches.raw(each, labels=agents.AGENT) for each in kinds}
+        self.controller = Controller("agents", self._reconcile, workers=4)
+        for informer in self._stored.values():
+            informer.add_index("agent", lambda obj: [labels_of(obj)[agents.AGENT]])
+            informer.subscribe(self._stored_changed)
+        hub.clusters.subscribe(lambda old, new: self.controller.add(present(new, old)[0].metadata.name))
+        hub.namespaces.subscribe(self._namespace_changed)
+
+    def _stored_changed(self, old: Object | None, new: Object | None) -> None:
+        name = labels_of(present(new, old)[0])[agents.AGENT]
+        if old and new and new["kind"] == LEASES.kind:
+            self._heard[name] = time.monotonic()
+        else:
+            self.controller.add(name)
+
+    def _namespace_changed(self, _: Object | None, new: Object | None) -> None:
+        if new is not None and labels_of(new).get(marks.SYSTEM) == "true":
+            self.controller.add(cluster_of(key_of(new).name) or key_of(new).name)
+
+    async def _reconcile(self, name: str) -> None:
+        for informer in self._stored.values():
+            await informer.wait_synced()
+        cluster = self._hub.cluster(name)
+        cluster = cluster if cluster and cluster.spec.sync_mode == "Pull" else None
+        wanted = {(obj["kind"], key_of(obj)): obj for obj in self._objects_for(cluster)} if cluster else {}
+        for kind, informer in self._stored.items():
+            for obj in informer.lookup("agent", name):
+                if (kind, key_of(obj)) not in wanted:
+                    await informer.delete(key_of(obj), uid=obj["metadata"]["uid"])
+        for (kind, key), obj in wanted.items():
+            informer = self._stored[kind]
+            stored = informer.get(key)
+            if stored is None or any(stored.get(field) != obj.get(field) for field in ("rules", "subjects")):
+                informer.remember(await self._hub.client.apply(informer.resource, obj))
+        if cluster is None:
+            self._heard.pop(name, None)
+        else:
+            await self._listen(cluster)
+
+    def _objects_for(self, cluster: Cluster) -> Iterator[Object]:
+        name = cluster.metadata.name
+        for obj in agents.rights_of(cluster):
+            namespace = key_of(obj).namespace
+            home = self._hub.namespaces.get(Key("", namespace))
+            # A namespace that merely has the cluster's name is somebody else's.
+            usable = home is not None and (namespace != name or is_cluster_namespace(home))
+            if not namespace or (usable and not dig(home, "metadata", "deletionTimestamp")):
+                yield obj
+        owner = {"apiVersion": CLUSTERS.api_version, "kind": CLUSTERS.kind, "name": name, "uid": cluster.metadata.uid}
+        metadata = {"name": name, "namespace": CLUSTER_NAMESPACE, "labels": {agents.AGENT: name}}
+        yield {
+            "apiVersion": LEASES.api_version,
+            "kind": LEASES.kind,
+            "metadata": metadata | {"ownerReferences": [owner]},
+        }
+
+    async def _listen(self, cluster: Cluster) -> None:
+        name, ready = cluster.metadata.name, find_condition(cluster.status.conditions, "Ready")
+        if ready is not None and ready.status == "Unknown":
+            self._heard.pop(name, None)
+            return
+        grace = self._grace * (1 if ready else _NEW_CLUSTER_FACTOR)
+        if time.monotonic() - self._heard.setdefault(name, time.monotonic()) >= grace:
+            await self._confirm_silence(name)
+        if (left := self._heard[name] + grace - time.monotonic()) > 0:
+            self.controller.add_after(name, left)
+            return
+        reason = "ClusterStatusUnknown" if ready else "ClusterStatusNeverUpdated"
+        message = f"its agent has said nothing for {grace:g} s; check that `escadre agent` runs and reaches the hub"
+        conditions = with_condition(
+            cluster.status.conditions, "Ready", None, reason, message, cluster.metadata.generation
+        )
+        patch, version = {"status": {"conditions": wire(conditions)}}, cluster.metadata.resource_version
+        await self._hub.clusters.patch(cluster.key, patch, version=version, subresource="status")
+
+    async def _confirm_silence(self, name: str) -> None:
+        """Time in which we could not hear is not held against the agent."""
+        leases = self._stored[LEASES.kind]
+        try:
+            await leases.fetch(Key(CLUSTER_NAMESPACE, name))
+            deaf = leases.error is not None
+        except KubeError:
+            deaf = True
+        if deaf:
+            self._heard[name] = time.monotonic()

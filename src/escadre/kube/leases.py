@@ -1,0 +1,165 @@
+"""Leases as locks between processes. Expiry is judged on our own clock, so clocks need not agree."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from escadre.dialects.objects import Key, Object, dig, key_of
+from escadre.kube.builtin import LEASES
+from escadre.kube.client import Client
+from escadre.kube.errors import AlreadyExists, Conflict, Forbidden, KubeError, NotFound
+from escadre.kube.informer import Informer
+
+_LABEL = "escadre.io/lock"
+_RENEWALS_PER_TERM = 5
+_SAFE_SHARE = 0.8  # of a term; the holder stops this early, so that its last write lands before a successor's first
+
+
+class LeaseLost(KubeError):
+    """Another process may be doing our work by now."""
+
+
+def micro_time() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class Leases:
+    """The locks in one namespace. A process that returns under the same `identity` takes its locks back at once."""
+
+    def __init__(self, client: Client, namespace: str, identity: str, seconds: int) -> None:
+        self.identity = identity
+        self._client = client
+        self._namespace = namespace
+        self._seconds = seconds
+        self._cache: Informer[Object] = Informer(client, LEASES, lambda obj: obj, namespace=namespace, labels=_LABEL)
+        self._seen: dict[str, float] = {}  # when each Lease last changed
+        self._held: dict[str, tuple[Object, float]] = {}  # with the time at which its last renewal was sent
+        self._holders: dict[str, str] = {}
+        self._handlers: list[Callable[[], None]] = []
+        self._changed = asyncio.Event()
+        self._cache.subscribe(self._observe)
+
+    @property
+    def holders(self) -> dict[str, str]:
+        """Who holds each Lease that has not expired."""
+        return self._holders
+
+    def holds(self, name: str) -> bool:
+        return name in self._held
+
+    def subscribe(self, handler: Callable[[], None]) -> None:
+        """Hear when `holders` changes."""
+        self._handlers.append(handler)
+
+    def fence(self) -> None:
+        """Raises unless every held Lease is still good. A process that was paused learns it here, before it writes."""
+        for name, (_, renewed) in self._held.items():
+            if time.monotonic() - renewed > self._seconds * _SAFE_SHARE:
+                raise LeaseLost(f"the Lease {self._namespace}/{name} could not be renewed in time")
+
+    async def run(self) -> None:
+        """Raises LeaseLost, inside an ExceptionGroup, once a held Lease is no longer safe."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._cache.run())
+            while True:
+                await asyncio.sleep(self._seconds / _RENEWALS_PER_TERM)
+                for name in list(self._held):
+                    await self._renew(name)
+
+    async def acquire(self, name: str) -> None:
+        while not await self.try_acquire(name):
+            self._changed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._changed.wait()
+
+    async def try_acquire(self, name: str) -> bool:
+        if not self._cache.synced:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._cache.wait_synced()
+            if isinstance(self._cache.error, Forbidden):
+                raise self._cache.error
+        if not self._cache.synced or self._holders.get(name, self.identity) != self.identity:
+            return False
+        blank = {"metadata": {"name": name, "labels": {_LABEL: "true"}}}
+        try:
+            await self._write(name, self._cache.get(Key(self._namespace, name)) or blank, acquireTime=micro_time())
+        except Forbidden:
+            raise
+        except KubeError:
+            return False
+        return True
+
+    async def release(self) -> None:
+        """Give up every Lease, so that others need not wait for them to expire."""
+        held, self._held = self._held, {}
+        with suppress(KubeError, TimeoutError):
+            async with asyncio.timeout(1):
+                for name in held:
+                    # Read again, since a renewal that was cancelled may have landed.
+                    lease = await self._client.request("GET", self._path(name))
+                    if dig(lease, "spec", "holderIdentity") == self.identity:
+                        await self._delete(lease)
+
+    async def discard_expired(self) -> None:
+        for lease in self._cache.all():
+            if key_of(lease).name not in self._holders:
+                with suppress(KubeError):
+                    await self._delete(lease)
+
+    async def _renew(self, name: str) -> None:
+        self.fence()
+        try:
+            await self._write(name, self._held[name][0])
+        except (Conflict, NotFound, AlreadyExists):
+            lease = self._cache.get(Key(self._namespace, name))
+            if lease is None or dig(lease, "spec", "acquireTime") != dig(self._held[name][0], "spec", "acquireTime"):
+                raise LeaseLost(f"the Lease {self._namespace}/{name} was taken by another process") from None
+            self._held[name] = lease, self._held[name][1]  # a renewal landed, and its reply was lost
+        except KubeError:
+            self.fence()
+
+    async def _write(self, name: str, lease: Object, **fields: Any) -> None:
+        spec = {"holderIdentity": self.identity, "leaseDurationSeconds": self._seconds, "renewTime": micro_time()}
+        body = {**lease, "spec": {**lease.get("spec", {}), **spec, **fields}}
+        method, path = ("PUT", self._path(name)) if "uid" in lease["metadata"] else ("POST", self._path())
+        sent = time.monotonic()
+        # Not through the client's queue: a renewal must not wait behind a burst.
+        reply = await self._client.request(method, path, body=body, timeout=self._seconds / 3)
+        self._held[name] = self._cache.remember(reply), sent
+
+    async def _delete(self, lease: Object) -> None:
+        options = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}
+        await self._client.request("DELETE", self._path(key_of(lease).name), body=options, timeout=self._seconds)
+
+    def _path(self, name: str = "") -> str:
+        return f"/apis/{LEASES.api_version}/namespaces/{self._namespace}/leases/{name}".rstrip("/")
+
+    def _observe(self, old: Object | None, new: Object | None) -> None:
+        if new is not None:
+            self._seen[key_of(new).name] = time.monotonic()
+            asyncio.get_running_loop().call_later(_term(new) + 0.05, self._judge)
+        elif old is not None:
+            self._seen.pop(key_of(old).name, None)
+        self._judge()
+
+    def _judge(self) -> None:
+        holders = {
+            name: holder
+            for lease in self._cache.all()
+            if (holder := dig(lease, "spec", "holderIdentity"))
+            and time.monotonic() - self._seen.get(name := key_of(lease).name, time.monotonic()) < _term(lease)
+        }
+        if holders != self._holders:
+            self._holders = holders
+            self._changed.set()
+            for handler in self._handlers:
+                handler()
+
+
+def _term(lease: Object) -> int:
+    return int(dig(lease, "spec", "leaseDurationSeconds", default=0))

@@ -1,0 +1,138 @@
+"""Keeping new work off a cluster, and moving off what it runs."""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from escadre.api import marks
+from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Binding
+from escadre.api.cluster import CLUSTERS, Cluster
+from escadre.api.manifestwork import MANIFEST_WORKS
+from escadre.api.meta import Taint, find_condition, now, parse, wire
+from escadre.api.names import execution_namespace
+from escadre.api.work import WORKS, Work
+from escadre.dialects.objects import Key, key_of
+from escadre.kube.client import Client
+from escadre.kube.errors import Conflict
+from escadre.operations.membership import joined_cluster
+from escadre.planning import failover
+from escadre.planning.bindings import template_of
+from escadre.planning.placing import Placing, has_finished, peers_of, place
+from escadre.planning.readiness import with_automatic_taints
+from escadre.planning.rendering import binding_of
+from escadre.planning.scheduling import Promises, view
+
+CORDON = Taint(key=marks.CORDON_TAINT, effect="NoSchedule")
+DRAIN = Taint(key=marks.DRAIN_TAINT, effect="NoExecute")
+
+
+class State(StrEnum):
+    TO_MOVE = "to move"
+    MOVING = "moving"
+    STAYS = "stays"
+
+
+class Load(NamedTuple):
+    """Something that the cluster runs, and how it stands with a drain."""
+
+    what: str
+    state: State
+    detail: str
+
+
+async def retaint(hub: Client, name: str, *, add: Sequence[Taint] = (), remove: Sequence[Taint] = ()) -> bool:
+    """False if the cluster had these taints, and lacked those, already."""
+    while True:
+        cluster = await joined_cluster(hub, name)
+        taints = _with_taints(cluster, add, remove).spec.taints
+        if taints == cluster.spec.taints:
+            return False
+        patch = {"metadata": {"resourceVersion": cluster.metadata.resource_version}, "spec": {"taints": wire(taints)}}
+        try:
+            await hub.patch(CLUSTERS, cluster.key, patch)
+        except Conflict:
+            continue
+        return True
+
+
+async def survey(hub: Client, name: str) -> list[Load]:
+    """What a drain does with each of the cluster's loads, by the hub's own decisions. Dependencies just follow."""
+    drained = _with_taints(await joined_cluster(hub, name), (CORDON, DRAIN), ())
+    others = (parse(obj, Cluster) for obj in await hub.list(CLUSTERS) if key_of(obj).name != name)
+    clusters = [with_automatic_taints(each, now()) for each in (drained, *others)]
+    kinds = (RESOURCE_BINDINGS, CLUSTER_RESOURCE_BINDINGS)
+    bindings = {key_of(obj): parse(obj, Binding) for kind in kinds for obj in await hub.list(kind)}
+    views, promises = sorted(map(view, clusters), key=lambda each: each.name), Promises()
+
+    def placing(binding: Binding) -> Placing:
+        peers = peers_of(binding, bindings.values() if binding.spec.workload_affinity_groups else ())
+        return place(binding, views, peers, promises.outstanding, now())
+
+    loads = []
+    for key, binding in sorted(bindings.items()):
+        if any(each.name == name for each in binding.spec.clusters) and not binding.deleting:
+            load, bindings[key] = await _to_move(hub, binding, clusters, placing)
+            promises.promise(key, binding.spec.clusters, bindings[key].spec, 0)
+            loads.append(load)
+        elif load_on_its_way := _moving(binding, name):
+            loads.append(load_on_its_way)
+    return loads + await _unbound(hub, name, {load.what for load in loads}, bindings)
+
+
+async def _to_move(
+    hub: Client, binding: Binding, clusters: list[Cluster], placing: Callable[[Binding], Placing]
+) -> tuple[Load, Binding]:
+    drained, ref = clusters[0], template_of(binding)
+    name, due = drained.metadata.name, failover.taint_due(binding, drained)
+    paused = find_condition(drained.status.conditions, failover.EVICTIONS_PAUSED)
+    try:
+        if due is None:
+            raise failover.CannotMove("its policy's clusterTolerations tolerate the drain")
+        if paused and paused.reason == "RateIsZero":
+            raise failover.CannotMove(paused.message)
+        template = await hub.find(await hub.discovery.resource(ref.api_version, ref.kind), ref.key)
+        if template is None or has_finished(template):
+            raise failover.CannotMove("it has finished" if template else "its template is not on the hub")
+        moved = failover.evicted(binding, [failover.taint_task(binding, name, due.taint, now())], placing, clusters)
+    except failover.CannotMove as obstacle:
+        return Load(str(ref), State.STAYS, str(obstacle)), binding
+    wait = f", after {due.at:%H:%M:%S} UTC" if due.at > now() else ""
+    return Load(str(ref), State.TO_MOVE, f"to {failover.shares_of(moved)}{wait}"), moved
+
+
+def _moving(binding: Binding, name: str) -> Load | None:
+    what = str(template_of(binding))
+    for task in binding.spec.graceful_eviction_tasks:
+        if task.from_cluster == name and task.suppress_deletion:
+            return Load(what, State.STAYS, "its eviction task has suppressDeletion")
+        if task.from_cluster == name:
+            return Load(what, State.MOVING, f"waiting for it to be healthy on {failover.shares_of(binding)}")
+    return None
+
+
+async def _unbound(hub: Client, name: str, listed: set[str], bindings: dict[Key, Binding]) -> list[Load]:
+    """What is left of moved workloads, and what was addressed to this very cluster."""
+    loads = []
+    for work in (parse(obj, Work) for obj in await hub.list(WORKS, execution_namespace(name))):
+        binding = bindings.get(key) if (key := binding_of(work)) else None
+        if binding is None:
+            if not (key or work.metadata.labels.keys() & {marks.NAMESPACE_SYNC, marks.MCS_NAME, marks.REPORT}):
+                loads.append(Load(f"Work {work.key}", State.STAYS, "it is addressed to this cluster"))
+        elif str(template_of(binding)) not in listed and not any(
+            each.name == name for parent in binding.spec.required_by for each in parent.clusters
+        ):
+            loads.append(Load(str(template_of(binding)), State.MOVING, "its old copy is being removed"))
+    for obj in await hub.list(MANIFEST_WORKS, name):
+        loads.append(Load(f"ManifestWork {key_of(obj)}", State.STAYS, "it is addressed to this cluster"))
+    return loads
+
+
+def _with_taints(cluster: Cluster, add: Sequence[Taint], remove: Sequence[Taint]) -> Cluster:
+    taints = {(each.key, each.effect): each for each in cluster.spec.taints}
+    for taint in add:
+        taints.setdefault((taint.key, taint.effect), replace(taint, time_added=now()))
+    for taint in remove:
+        taints.pop((taint.key, taint.effect), None)
+    return replace(cluster, spec=replace(cluster.spec, taints=tuple(taints.values())))

@@ -1,0 +1,77 @@
+"""A long-running process's life under its Leases, and what its probes say of it."""
+
+import asyncio
+import secrets
+import socket
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from escadre.errors import EscadreError
+from escadre.kube.caches import Caches
+from escadre.kube.client import Client
+from escadre.kube.leases import LeaseLost, Leases
+
+log = structlog.get_logger()
+
+DEAD_WATCH_SECONDS = 120.0
+
+
+class Process:
+    def __init__(self, identity: str = "", lease_seconds: int = 15) -> None:
+        self.identity = identity or f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self.lease_seconds = lease_seconds
+        self._caches: Caches | None = None
+        self._started = False
+
+    def watching(self, caches: Caches | None) -> None:
+        self._caches, self._started = caches, False
+
+    def standing_by(self, message: str) -> None:
+        self.working(message, standby=True)
+
+    def working(self, message: str, **facts: object) -> None:
+        self._started = True
+        log.info(message, identity=self.identity, **facts)
+
+    def unready(self) -> list[str]:
+        """Why it is not doing its job just now."""
+        return self._failing_watches(0) if self._started else ["it is starting, or has lost its Lease"]
+
+    def unhealthy(self) -> list[str]:
+        """Why it should be restarted."""
+        return self._failing_watches(DEAD_WATCH_SECONDS)
+
+    def _failing_watches(self, seconds: float) -> list[str]:
+        return [
+            f"the watch of {each.resource.plural} fails: {each.error}"
+            for each in (self._caches.all() if self._caches else ())
+            if each.error and time.monotonic() - each.failing_since >= seconds
+        ]
+
+
+async def serve_terms(
+    client: Client, namespace: str, process: Process, term: Callable[[Leases, asyncio.TaskGroup], Awaitable[None]]
+) -> None:
+    """Run `term` and its tasks until cancelled. If a Lease is lost, drop all that was known and begin again."""
+    while True:
+        leases = Leases(client, namespace, process.identity, process.lease_seconds)
+        client.fence = leases.fence
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(leases.run())
+                await term(leases, tasks)
+        except ExceptionGroup as failures:
+            if failures.subgroup(LeaseLost) is None:
+                raise _plainest(failures) from None
+            log.warning("starting over", cause=str(_plainest(failures)))
+        finally:
+            process.watching(None)
+            await leases.release()
+
+
+def _plainest(failures: ExceptionGroup[Exception]) -> Exception:
+    first = failures.exceptions[0]
+    first = _plainest(first) if isinstance(first, ExceptionGroup) else first
+    return first if isinstance(first, EscadreError) else failures
