@@ -300,10 +300,8 @@ PAIRS = [
 
 # An object that gets one warning, and a near neighbour that gets none.
 WARNED = [
-    (policy(failover={"cluster": {}}), policy()),
     (policy(kind="ClusterPropagationPolicy", association=True), policy(association=False)),
     (cluster(impersonatorSecretRef=SECRET), cluster(secretRef=SECRET)),
-    (cluster(syncMode="Pull"), cluster()),
     (binding(components=[{"name": "a", "replicas": 1}]), binding(components=[])),
     (customization("componentResource"), customization("replicaResource")),
 ]

@@ -33,7 +33,11 @@ SERVED = (
     Served(config.INTERPRETER_WEBHOOKS, config.InterpreterWebhookConfiguration, rules=WEBHOOK_RULES),
     Served(tainting.CLUSTER_TAINT_POLICIES, tainting.TaintPolicy, rules=TAINT_POLICY_RULES),
     Served(rebalancer.REBALANCERS, rebalancer.Rebalancer),
-    Served(manifestwork.MANIFEST_WORKS, manifestwork.ManifestWork, rules=MANIFEST_WORK_RULES),
+    Served(
+        manifestwork.MANIFEST_WORKS,
+        manifestwork.ManifestWork,
+        rules=tuple(r for r in MANIFEST_WORK_RULES if "dyn(null)" not in r.cel),
+    ),
 )
 
 

@@ -60,7 +60,7 @@ async def rebalance(hub: Client, bindings: Sequence[Binding], timeout: float) ->
             return [await _outcome(hub, each) for each in bindings]
     except TimeoutError:
         raise EscadreError(
-            f"the WorkloadRebalancer {created.key} is not done after {timeout:g} s. Check that `escadre run` is running."
+            f"the WorkloadRebalancer {created.key} is not done after {timeout:g} s. Is `escadre run` running?"
         ) from None
 
 

@@ -133,6 +133,8 @@ def purge(folder: Path) -> None:
             shutil.rmtree(folder / name)
     for cluster in (HUB, *(member.name for member in MEMBERS)):
         kubeconfig_path(folder, cluster).unlink(missing_ok=True)
+    for socket_file in folder.glob("etcd*.sock:0"):
+        socket_file.unlink()
     # Last, so that a purge which was interrupted can be run again.
     for name in (_DRAFT_FILE, STATE_FILE):
         (folder / name).unlink(missing_ok=True)

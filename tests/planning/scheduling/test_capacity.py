@@ -49,7 +49,7 @@ def test_an_unreadable_request_fails_that_binding_by_name():
 
 def test_views_differ_only_in_what_decisions_read():
     def tainted(at):
-        return [{"key": "down", "effect": "NoExecute", "timeAdded": at}]
+        return [{"key": "down", "effect": "NoSchedule", "timeAdded": at}]
 
     one = cluster("a", 2, zone="z", taints=tainted("2025-01-01T00:00:00Z"))
     assert one == cluster("a", "2000m", zones=["z"], id="x", taints=tainted("2025-02-02T00:00:00Z"))
