@@ -2,61 +2,134 @@
 
 import io
 import sys
-from typing import Annotated
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.options import Format, Output, run
+from escadre.cli.options import Context, Format, Kubeconfig, connect_hub, run
+
+if TYPE_CHECKING:
+    from escadre.operations.plan.outcome import Plan
 
 app = typer.Typer()
+
+_CHANGES = 3
+
+
+class PlanFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+    MARKDOWN = "markdown"
+
+
+def _cluster_names(context: typer.Context, incomplete: str) -> list[str]:
+    import asyncio
+
+    from escadre.api.cluster import CLUSTERS
+    from escadre.errors import EscadreError
+
+    async def names() -> list[str]:
+        async with asyncio.timeout(2), connect_hub(context.params["kubeconfig"], context.params["context"]) as hub:
+            return [cluster["metadata"]["name"] for cluster in await hub.list(CLUSTERS)]
+
+    try:
+        return [name for name in run(names()) if name.startswith(incomplete)]
+    except (EscadreError, TimeoutError):
+        return []
 
 
 @app.command()
 def plan(
     files: Annotated[
-        list[str],
-        typer.Option(
-            "-f",
-            "--filename",
-            metavar="PATH",
-            help="A file or folder with Clusters, policies, manifests or bindings; - is standard input. Repeatable.",
-        ),
-    ],
-    offline: Annotated[bool, typer.Option("--offline", help="Use the files alone, with no hub.")] = False,
-    recursive: Annotated[bool, typer.Option("-R", "--recursive", help="Read subfolders too.")] = False,
-    namespace: Annotated[
-        str | None, typer.Option("-n", "--namespace", help="For objects that name none. Default: default.")
+        list[str] | None,
+        typer.Option("-f", "--filename", metavar="PATH", help="A file or folder; - is standard input. Repeatable."),
     ] = None,
+    recursive: Annotated[bool, typer.Option("-R", "--recursive", help="Read subfolders too.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Preview deleting the files' objects.")] = False,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLUSTER", autocompletion=_cluster_names, help="Preview losing a cluster. Repeatable."),
+    ] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Use no hub: the files give the Clusters too.")] = False,
+    namespace: Annotated[
+        str | None, typer.Option("-n", "--namespace", help="For objects that name none. Default: the context's.")
+    ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Also say why each cluster is chosen or not.")] = False,
     manifests: Annotated[
         bool, typer.Option("--manifests", help="Also print what each cluster is sent. JSON and YAML always have it.")
     ] = False,
-    output: Output = Format.TEXT,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 3 if anything would change.")] = False,
+    output: Annotated[PlanFormat, typer.Option("-o", "--output", help="The form of the output.")] = PlanFormat.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    skipped_propagating_apis: Annotated[str, typer.Option(help="As given to `escadre run`.")] = "",
+    skipped_propagating_namespaces: Annotated[str, typer.Option(help="As given to `escadre run`.")] = "kube-.*",
 ) -> None:
-    """Show where each object would go, why, and what each cluster would be sent.
+    """Show what applying some files would create, change, move and delete on each cluster. Writes nothing.
 
     Exits 1 if something is invalid or cannot be placed. A Secret's values are never shown.
     """
-    if not offline:
-        raise typer.BadParameter(
-            "planning against a hub is not supported; add --offline and give the Clusters as files"
-        )
+    for flag, given in (("--delete", delete), ("--without", without), ("--exit-code", exit_code)):
+        if offline and given:
+            raise typer.BadParameter(f"{flag} compares with a hub, so it cannot go with --offline")
+    if not files and (delete or not without):
+        raise typer.BadParameter("give the files with -f, or a cluster with --without")
 
-    import msgspec
+    from escadre.operations.plan.outcome import LivePlan
+    from escadre.planning.scope import Scope
 
-    from escadre.cli import plan_text
-    from escadre.cli.output import print_data
-    from escadre.dialects.documents_yaml import write_yaml
-    from escadre.operations.plan.offline import plan_offline
+    scope = Scope(skipped_propagating_apis, [each for each in skipped_propagating_namespaces.split(",") if each])
 
-    result = run(plan_offline(files, namespace=namespace or "default", recursive=recursive))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # Manifests are UTF-8 whatever the locale.
-    if output is Format.TEXT:
-        plan_text.show(plan_text.resource_lines(result, manifests=manifests), sys.stdout)
-    elif output is Format.YAML:
-        sys.stdout.write(write_yaml(msgspec.json.decode(msgspec.json.encode(result))))
-    else:
-        print_data(result, output)
-    plan_text.show(plan_text.notice_lines(result, with_resources=output is not Format.TEXT), sys.stderr)
+    async def work_out() -> "Plan":
+        if offline:
+            from escadre.operations.plan.offline import plan_offline
+
+            return await plan_offline(files or (), namespace=namespace or "default", recursive=recursive, scope=scope)
+
+        from escadre.operations.plan.live import plan_live
+
+        async with connect_hub(kubeconfig, context) as hub:
+            return await plan_live(
+                hub,
+                files or (),
+                namespace=namespace or hub.endpoint.namespace,
+                recursive=recursive,
+                delete=delete,
+                without=without or (),
+                scope=scope,
+            )
+
+    result = run(work_out())
+    _print(result, output, explain=explain or manifests or offline, manifests=manifests)
     if result.failed:
         raise typer.Exit(1)
+    if exit_code and isinstance(result, LivePlan) and (result.hub or result.changes):
+        raise typer.Exit(_CHANGES)
+
+
+def _print(result: "Plan", output: PlanFormat, *, explain: bool, manifests: bool) -> None:
+    import msgspec
+
+    from escadre.cli import plan_changes, plan_markdown, plan_text
+    from escadre.cli.output import print_data
+    from escadre.dialects.documents_yaml import write_yaml
+    from escadre.operations.plan.outcome import LivePlan
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Manifests are UTF-8 whatever the locale.
+    if output is PlanFormat.JSON:
+        print_data(result, Format.JSON)
+    elif output is PlanFormat.YAML:
+        sys.stdout.write(write_yaml(msgspec.json.decode(msgspec.json.encode(result))))
+    elif output is PlanFormat.MARKDOWN:
+        sys.stdout.write(plan_markdown.markdown(result, explain=explain, manifests=manifests))
+    else:
+        lines = list(plan_text.resource_lines(result, manifests=manifests)) if explain else []
+        if isinstance(result, LivePlan):
+            lines += plan_changes.change_lines(result)
+        elif result.resources or not result.errors:
+            lines.append(plan_text.summary(result))
+        plan_text.show(lines, sys.stdout)
+    plan_text.show(plan_text.notice_lines(result, with_resources=output is not PlanFormat.TEXT), sys.stderr)

@@ -1,9 +1,11 @@
-"""A plan for people to read. No line is wrapped, so each fact can be found with grep."""
+"""A plan for people to read. Only a terminal gets wrapped lines, so each fact can be found with grep."""
 
 import json
 import os
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import TextIO
 
 import typer
@@ -21,6 +23,7 @@ _TONES = {
     "good": typer.style("", fg="green", reset=False),
     "doubt": typer.style("", fg="yellow", reset=False),
     "bad": typer.style("", fg="red", bold=True, reset=False),
+    "gone": typer.style("", fg="red", reset=False),
     "quiet": typer.style("", dim=True, reset=False),
 }
 _RESET = typer.style("")
@@ -32,12 +35,30 @@ _MOST_NAMES = 3
 
 def show(lines: Iterable[Line], stream: TextIO) -> None:
     coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    width = os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
     for line in lines:
-        for text, tone in line:
-            visible = text.translate(_VISIBLE)
-            stream.write(f"{_TONES[tone]}{visible}{_RESET}" if coloured and tone else visible)
-        stream.write("\n")
+        visible = [(text.translate(_VISIBLE), tone) for text, tone in line if text]
+        for row in _wrapped(visible, width) if 0 < width < len(plain(visible)) else [visible]:
+            stream.writelines(f"{_TONES[tone]}{text}{_RESET}" if coloured and tone else text for text, tone in row)
+            stream.write("\n")
     stream.flush()
+
+
+def plain(line: Line) -> str:
+    return "".join(text for text, _ in line).translate(_VISIBLE)
+
+
+def _wrapped(line: Line, width: int) -> Iterator[Line]:
+    """Later rows are indented, so that the signs in the margin stay easy to follow."""
+    text = plain(line)
+    tones = [tone for piece, tone in line for _ in piece]
+    hanging = " " * min(len(text) - len(text.lstrip()) + 4, width // 2)
+    done = 0
+    for index, row in enumerate(textwrap.wrap(text, width, subsequent_indent=hanging, break_on_hyphens=False)):
+        words = row.lstrip() if index else row
+        done = text.index(words, done) + len(words)
+        runs = groupby(zip(words, tones[done - len(words) : done], strict=True), key=lambda pair: pair[1])
+        yield [(hanging if index else "", ""), *(("".join(char for char, _ in run), tone) for tone, run in runs)]
 
 
 def notice_lines(plan: Plan, *, with_resources: bool) -> Iterator[Line]:
@@ -58,8 +79,6 @@ def resource_lines(plan: Plan, *, manifests: bool) -> Iterator[Line]:
         else:
             yield [(str(resource.ref), "title"), ("  (invalid, and left out)", "bad")]
         yield []
-    if plan.resources or not plan.errors:
-        yield _summary(plan)
 
 
 def _resource(resource: ResourcePlan, manifests: bool) -> Iterator[Line]:
@@ -130,7 +149,7 @@ def _few(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def _summary(plan: Plan) -> Line:
+def summary(plan: Plan) -> Line:
     sent = [resource for resource in plan.resources if resource.clusters]
     clusters = {delivery.name for resource in sent for delivery in resource.clusters}
     text = f"{len(sent)} of {counted(len(plan.resources), 'object')} sent to {counted(len(clusters), 'cluster')}"

@@ -1,28 +1,32 @@
 """The third stage of a plan: dependencies follow the workloads that need them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from escadre.api.binding import Dependency
+from escadre.api.binding import Binding, Dependency
 from escadre.dialects.objects import GroupKind, Key, group_of
+from escadre.dialects.selectors import SelectorError
 from escadre.errors import EscadreError
 from escadre.kinds.interpreters import Needed
 from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.outcome import Need, Parent
 from escadre.operations.plan.world import World
+from escadre.planning.bindings import template_of, with_template
 from escadre.planning.dependencies import (
     attached_parents,
     carries_dependencies,
     disputes,
     entry_matches,
     out_of_reach,
+    readable_dependencies,
     with_parents,
 )
 
 
 async def attach_all(world: World, entries: Sequence[Entry]) -> None:
     search = _Search(world, entries)
-    parents: defaultdict[Key, dict[Key, Entry]] = defaultdict(dict)
+    parents: defaultdict[Key, dict[Key, Binding]] = defaultdict(dict)
     decided: set[Key] = set()
     for entry in entries:
         try:
@@ -33,12 +37,21 @@ async def attach_all(world: World, entries: Sequence[Entry]) -> None:
         decided.add(entry.binding.key)
         for needed in needs:
             for dependency in search.follow(entry, needed):
-                parents[dependency.binding.key][entry.binding.key] = entry
+                parents[dependency.binding.key][entry.binding.key] = entry.binding
+    planned = {entry.binding.key for entry in entries}
+    for parent in world.bindings:
+        if parent.key not in planned and (stored := readable_dependencies(parent)):
+            decided.add(parent.key)
+            for dependency in search.of_unplanned(parent, stored):
+                parents[dependency.binding.key][parent.key] = parent
     for entry in entries:
-        ours = parents[entry.binding.key].values()
-        bindings = [parent.binding for parent in ours]
+        if entry.result.deleted:
+            continue
+        bindings = list(parents[entry.binding.key].values())
         entry.binding = with_parents(entry.binding, bindings, set(attached_parents(entry.binding)) - decided)
-        entry.result.required_by = [Parent(*parent.result.ref) for parent in ours]
+        if attached_parents(entry.binding):
+            entry.binding = with_template(entry.binding, entry.template)
+        entry.result.required_by = [Parent(*template_of(parent)) for parent in bindings]
         entry.result.warnings += [
             f"the workloads that need it disagree: {d}" for d in disputes(entry.binding, bindings)
         ]
@@ -50,7 +63,7 @@ class _Search:
         # By kind, namespace and name; under the empty name, all of that kind and namespace.
         self._index: defaultdict[tuple[str, str, str], list[Entry]] = defaultdict(list)
         for entry in entries:
-            if not world.scope.refusal(ref := entry.result.ref):
+            if not (world.scope.refusal(ref := entry.result.ref) or entry.result.deleted):
                 self._index[ref.kind, ref.namespace, ref.name].append(entry)
                 self._index[ref.kind, ref.namespace, ""].append(entry)
 
@@ -58,7 +71,7 @@ class _Search:
         """The objects that one item of the parent's list names. What came of it is noted on the parent."""
         wanted, result = needed.dependency, parent.result
         what = f"the dependency {wanted.kind} {wanted.name or 'by labels'}"
-        namespaced = GroupKind(group_of(wanted.api_version), wanted.kind) not in self._world.cluster_scoped
+        namespaced = self._is_namespaced(wanted)
         if cause := out_of_reach(parent.binding, wanted, namespaced=namespaced):
             result.errors.append(f"{what} is not carried: {cause}")
             return []
@@ -68,6 +81,17 @@ class _Search:
         if wanted.name and not found and not needed.optional:
             result.warnings.append(f"{what} is missing; it follows once it exists on the hub")
         return found
+
+    def of_unplanned(self, parent: Binding, stored: Iterable[Dependency]) -> Iterator[Entry]:
+        """What a workload outside the plan needs of the objects in it."""
+        for wanted in stored:
+            namespaced = self._is_namespaced(wanted)
+            if not out_of_reach(parent, wanted, namespaced=namespaced):
+                with suppress(SelectorError):
+                    yield from self._find(wanted, parent.metadata.namespace, namespaced=namespaced)
+
+    def _is_namespaced(self, wanted: Dependency) -> bool:
+        return GroupKind(group_of(wanted.api_version), wanted.kind) not in self._world.cluster_scoped
 
     def _find(self, wanted: Dependency, namespace: str, *, namespaced: bool) -> list[Entry]:
         candidates = self._index.get((wanted.kind, namespace if namespaced else "", wanted.name), ())

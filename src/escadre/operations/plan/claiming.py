@@ -1,10 +1,12 @@
 """The first stage of a plan: each template gets its policy, and a binding that follows both."""
 
+from msgspec.structs import replace
+
 from escadre.api import marks
-from escadre.api.binding import Binding
+from escadre.api.binding import Binding, BindingSpec
 from escadre.api.names import binding_names
 from escadre.api.policy import PropagationPolicy
-from escadre.dialects.objects import Key, Object, annotations_of, labels_of, ref_of
+from escadre.dialects.objects import Key, Object, Ref, annotations_of, labels_of, ref_of
 from escadre.errors import EscadreError
 from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.outcome import Loser, ResourcePlan
@@ -23,12 +25,19 @@ async def claim(world: World, template: Object, before: Binding | None, taken: s
     taken.add(binding.key)
     entry = Entry(template, before, binding, ResourcePlan(*ref))
 
+    current = holder(annotations_of(template)) or holder(binding.metadata.annotations)
+    entry.result.previous_policy = str(current) if current else None
+    if ref.identity in world.deleted:
+        entry.result.deleted = True
+        blank = BindingSpec(resource=binding.spec.resource)
+        entry.binding = replace(with_claim(binding, None), spec=blank)
+        return entry
+
     barred = world.scope.refusal(ref)
     if claimant := labels_of(template).get(marks.CLAIMED_BY):
         barred = f"the label {marks.CLAIMED_BY} gives it to {claimant}"
     if barred:
         entry.result.warnings.append(f"no policy can claim it: {barred}")
-    current = holder(annotations_of(template)) or holder(binding.metadata.annotations)
     choice = choose_policy(template, () if barred else world.policies_for(ref), current)
     if choice.winner is None:
         entry.binding = with_claim(binding, None)
@@ -51,8 +60,9 @@ async def _follow(world: World, entry: Entry, policy: PropagationPolicy, *, just
         if missing := [str(key) for key in awaited if key not in present]:
             result.errors.append(f"the policy waits for its dependentOverrides: add {', '.join(missing)}")
             return
-    is_new = entry.before is None and not template["metadata"].get("uid")
-    if not just_released and deferred(policy, template, entry.before, template_is_newer=is_new):
+    if not just_released and deferred(
+        policy, template, entry.before, template_is_newer=_is_newer(world, entry, policy)
+    ):
         result.notes.append("The policy is Lazy: it takes effect with the next edit of this object.")
         return
     try:
@@ -60,11 +70,22 @@ async def _follow(world: World, entry: Entry, policy: PropagationPolicy, *, just
     except EscadreError as error:
         result.errors.append(str(error))
         return
+    wanted = policy.spec.schedule_priority
+    if wanted and world.turns is not None and wanted.priority_class_name not in world.priorities:
+        result.errors.append(f"the policy waits for the PriorityClass {wanted.priority_class_name}")
+        return
     entry.stalled = False
     entry.template = claimed_template(template, policy)
     # A file rarely has the uid that breaks ties, but the object's binding remembers it.
     known = {**template, "metadata": {"uid": entry.binding.spec.resource.uid, **template["metadata"]}}
     entry.binding = with_policy(entry.binding, known, policy, replicas, _priority(world, policy, result))
+
+
+def _is_newer(world: World, entry: Entry, policy: PropagationPolicy) -> bool:
+    if world.turns is None:
+        return entry.before is None and not entry.template["metadata"].get("uid")
+    written = Ref(policy.api_version, policy.kind, *policy.key).identity
+    return world.turns.get(entry.result.ref.identity, -1) > world.turns.get(written, -1)
 
 
 def _priority(world: World, policy: PropagationPolicy, result: ResourcePlan) -> int | None:

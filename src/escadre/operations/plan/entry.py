@@ -17,4 +17,6 @@ class Entry:
     result: ResourcePlan
     stalled: bool = False
     """The hub would leave its binding and its Works as they are."""
+    sent: dict[str, Object] = field(default_factory=dict)
+    """By cluster, the manifest with nothing hidden. It must never reach the result."""
     verdicts: dict[str, Verdict] = field(default_factory=dict)

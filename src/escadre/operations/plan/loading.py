@@ -1,6 +1,6 @@
 """What a hub would hold after `kubectl apply` of some files, and what it would refuse or warn about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
@@ -39,29 +39,49 @@ def load(files: Sequence[Written], namespace: str) -> Loaded:
     """`namespace` is for namespaced objects that name none."""
     loaded = Loaded()
     scopes = {kind: resource.namespaced for kind, resource in _SERVED_KINDS.items()}
-    scopes |= dict.fromkeys(CLUSTER_SCOPED, False)
+    scopes |= dict.fromkeys(CLUSTER_SCOPED, False) | defined_scopes(files)
     for written in files:
-        if _kind_of(written.obj) == DEFINITION and not template_problems(written.obj):
-            spec = written.obj["spec"]
-            scopes[GroupKind(spec["group"], spec["names"]["kind"])] = spec["scope"] == "Namespaced"
-    for written in files:
-        kind = _kind_of(written.obj)
+        kind = kind_of(written.obj)
         if kind.group.endswith(".karmada.io") and kind not in _SERVED_KINDS:
-            loaded.warnings.append(written.notice(_not_served(kind), "kind"))
+            loaded.warnings.append(written.notice(not_served(kind), "kind"))
             continue
         namespaced = scopes[kind] if kind in scopes else _guess_scope(written, kind, loaded)
         if not namespaced:
             loaded.cluster_scoped.add(kind)
-        _admit(replace(written, obj=_in_namespace(written.obj, namespace if namespaced else None)), loaded)
-    loaded.warnings += _unknown_clusters(loaded)
+        _admit(replace(written, obj=in_namespace(written.obj, namespace if namespaced else None)), loaded)
+    known = [each.name for each in loaded.objects if each.group_kind == ("cluster.karmada.io", "Cluster")]
+    loaded.warnings += unknown_clusters(loaded.objects.values(), known, "among the files")
     return loaded
 
 
-def _kind_of(obj: Object) -> GroupKind:
+def defined_kind(definition: Object) -> GroupKind:
+    return GroupKind(definition["spec"]["group"], definition["spec"]["names"]["kind"])
+
+
+def defined_scopes(files: Sequence[Written]) -> dict[GroupKind, bool]:
+    """For each kind whose CRD is among the files, whether it is namespaced."""
+    definitions = (each.obj for each in files if kind_of(each.obj) == DEFINITION and not template_problems(each.obj))
+    return {defined_kind(obj): obj["spec"]["scope"] == "Namespaced" for obj in definitions}
+
+
+def refusal(written: Written, found: Sequence[Problem]) -> tuple[list[Notice], ResourcePlan | None]:
+    """The errors, and for a template that at least has a name, its entry in the plan."""
+    ref, kind = ref_if_named(written.obj), kind_of(written.obj)
+    notices = [written.notice(f"{ref or kind.kind or 'this object'}: {problem}", *problem.path) for problem in found]
+    is_template = kind not in _SERVED_KINDS
+    return notices, ResourcePlan(*ref, errors=[str(each) for each in notices]) if ref and is_template else None
+
+
+def given_twice(written: Written, earlier: Written) -> Notice:
+    place = f"{earlier.file}:{earlier.node.line}"
+    return written.notice(f"{ref_of(written.obj)} is given twice, first at {place}; the later one counts")
+
+
+def kind_of(obj: Object) -> GroupKind:
     return GroupKind(group_of(str(obj.get("apiVersion", ""))), str(obj.get("kind", "")))
 
 
-def _not_served(kind: GroupKind) -> str:
+def not_served(kind: GroupKind) -> str:
     close = get_close_matches(kind.kind[:100], [known.kind for known in _SERVED_KINDS], n=1, cutoff=0.88)
     hint = next((f"; did you mean {r.api_version} {r.kind}?" for r in _SERVED_KINDS.values() if r.kind in close), "")
     return f"Escadre does not serve {kind.kind} of {kind.group}, so it is left out{hint}"
@@ -76,7 +96,7 @@ def _guess_scope(written: Written, kind: GroupKind, loaded: Loaded) -> bool:
     return namespaced
 
 
-def _in_namespace(obj: Object, default: str | None) -> Object:
+def in_namespace(obj: Object, default: str | None) -> Object:
     if not isinstance(obj.get("metadata"), dict):
         return obj
     metadata = dict(obj["metadata"])
@@ -89,27 +109,24 @@ def _in_namespace(obj: Object, default: str | None) -> Object:
 
 def _admit(written: Written, loaded: Loaded) -> None:
     obj = written.obj
-    ours = _kind_of(obj) in _SERVED_KINDS
-    ref = _ref_if_named(obj)
-    title = str(ref or _kind_of(obj).kind or "this object")
-    if found := _problems(obj):
-        notices = [written.notice(f"{title}: {problem}", *problem.path) for problem in found]
+    ours = kind_of(obj) in _SERVED_KINDS
+    if found := problems(obj):
+        notices, entry = refusal(written, found)
         loaded.errors += notices
-        if ref and not ours:
-            loaded.refused.append(ResourcePlan(*ref, errors=[str(notice) for notice in notices]))
+        loaded.refused += [entry] if entry else []
         return
+    title = ref_of(obj)
     if ours and obj["kind"] in _NOT_PLANNED:
         loaded.warnings.append(written.notice(f"{title} {_NOT_PLANNED[obj['kind']]}"))
         return
     loaded.warnings += [written.notice(f"{title}: {warning}") for warning in validation.warnings(obj)]
     identity = ref_of(obj).identity
     if earlier := loaded.objects.get(identity):
-        message = f"{title} is given twice, first at {earlier.file}:{earlier.node.line}; the later one counts"
-        loaded.warnings.append(written.notice(message))
+        loaded.warnings.append(given_twice(written, earlier))
     loaded.objects[identity] = replace(written, obj=validation.as_stored(obj) if ours else stored_template(obj))
 
 
-def _ref_if_named(obj: Object) -> Ref | None:
+def ref_if_named(obj: Object) -> Ref | None:
     parts = (
         obj.get("apiVersion"),
         obj.get("kind"),
@@ -119,12 +136,12 @@ def _ref_if_named(obj: Object) -> Ref | None:
     return Ref(*map(str, parts)) if all(isinstance(part, str) for part in parts) else None
 
 
-def _problems(obj: Object) -> list[Problem]:
-    if _kind_of(obj).group == "kustomize.config.k8s.io":
+def problems(obj: Object) -> list[Problem]:
+    if kind_of(obj).group == "kustomize.config.k8s.io":
         return [Problem((), "is not a manifest; pipe `kubectl kustomize FOLDER` into `-f -`")]
     if len(msgspec.json.encode(obj)) > _MAX_OBJECT_BYTES:
         return [Problem((), f"is larger than the {_MAX_OBJECT_BYTES // 2**20} MiB that an API server accepts")]
-    resource = _SERVED_KINDS.get(_kind_of(obj))
+    resource = _SERVED_KINDS.get(kind_of(obj))
     if resource and not served(obj["apiVersion"], obj["kind"]):
         return [Problem(("apiVersion",), f"this version is not served; use {resource.api_version}")]
     found = validation.problems(obj) if resource else template_problems(obj)
@@ -132,18 +149,15 @@ def _problems(obj: Object) -> list[Problem]:
     return found or [Problem(path, "is required; add it") for path in required if not dig(obj, *path)]
 
 
-def _unknown_clusters(loaded: Loaded) -> Iterator[Notice]:
-    known = [each.name for each in loaded.objects if each.group_kind == ("cluster.karmada.io", "Cluster")]
-    for identity, written in loaded.objects.items():
-        if identity.group == "policy.karmada.io":
-            for path, name in _cluster_names(written.obj["spec"], ("spec",)):
+def unknown_clusters(files: Iterable[Written], known: Sequence[str], where: str) -> Iterator[Notice]:
+    for written in files:
+        if (identity := ref_of(written.obj).identity).group == "policy.karmada.io":
+            for path, name in _cluster_names(written.obj.get("spec"), ("spec",)):
                 if name not in known:
                     hint = "".join(
                         f"; did you mean {close}?" for close in get_close_matches(name, known, n=1, cutoff=0.75)
                     )
-                    yield written.notice(
-                        f"{identity} names the cluster {name}, which is not among the files{hint}", *path
-                    )
+                    yield written.notice(f"{identity} names the cluster {name}, which is not {where}{hint}", *path)
 
 
 def _cluster_names(value: Any, path: Path) -> Iterator[tuple[Path, str]]:

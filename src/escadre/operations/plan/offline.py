@@ -21,17 +21,20 @@ from escadre.operations.plan.loading import DEFINITION, Loaded, load
 from escadre.operations.plan.outcome import Notice, Plan
 from escadre.operations.plan.planner import make_plan
 from escadre.operations.plan.world import World
+from escadre.planning.scope import Scope
 
 T = TypeVar("T", bound=Stored)
 
 
-async def plan_offline(paths: Sequence[str], *, namespace: str = "default", recursive: bool = False) -> Plan:
+async def plan_offline(
+    paths: Sequence[str], *, namespace: str = "default", recursive: bool = False, scope: Scope | None = None
+) -> Plan:
     """Invalid input is reported in the plan and left out of it, as `kubectl apply` would carry on past it."""
     files, errors = read_files(paths, recursive=recursive)
     loaded = load(files, namespace)
     interpreters = Interpreters()
     try:
-        world = _world(loaded, interpreters)
+        world = _world(loaded, interpreters, scope or Scope())
         await _report_interpreters(loaded, interpreters)
         plan = await make_plan(world)
     finally:
@@ -43,7 +46,7 @@ async def plan_offline(paths: Sequence[str], *, namespace: str = "default", recu
     return Plan([*plan.resources, *refused.values()], errors + loaded.errors, loaded.warnings)
 
 
-def _world(loaded: Loaded, interpreters: Interpreters) -> World:
+def _world(loaded: Loaded, interpreters: Interpreters, scope: Scope) -> World:
     models: list[Stored] = []
     templates: list[Object] = []
     for identity, written in loaded.objects.items():
@@ -72,6 +75,7 @@ def _world(loaded: Loaded, interpreters: Interpreters) -> World:
         templates=templates,
         priorities=SYSTEM_PRIORITIES | {key_of(obj).name: obj.get("value", 0) for obj in classes},
         cluster_scoped=loaded.cluster_scoped,
+        scope=scope,
     )
 
 

@@ -1,5 +1,7 @@
 """A plan. These types are also its JSON form, on which users' scripts rely: add fields, but change none."""
 
+from typing import Any, Literal
+
 import msgspec
 
 from escadre.dialects.objects import Object, Ref
@@ -69,6 +71,8 @@ class ResourcePlan(_Part):
     namespace: str
     name: str
     policy: str | None = None
+    previous_policy: str | None = None
+    deleted: bool = False
     scheduled: bool = False
     errors: list[str] = []
     warnings: list[str] = []
@@ -95,3 +99,57 @@ class Plan(_Part):
     @property
     def failed(self) -> bool:
         return bool(self.errors) or any(resource.errors for resource in self.resources)
+
+
+class Difference(_Part):
+    """One field. A side that lacks it has None."""
+
+    path: str
+    before: Any
+    after: Any
+
+
+class _Subject(_Part):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.api_version, self.kind, self.namespace, self.name)
+
+
+class HubChange(_Subject):
+    action: Literal["create", "change", "delete"]
+    diff: list[Difference] = []
+    runs_on: list[str] = []
+
+
+Action = Literal["create", "change", "delete", "release", "lose"]
+
+
+class ClusterChange(_Subject):
+    cluster: str
+    action: Action
+    """`release` leaves the copy in place, unmanaged. `lose` is for a copy on a cluster that is taken to be lost."""
+    replicas: int | None = None
+    previous_replicas: int | None = None
+    reason: str = ""
+    suspended: bool = False
+    diff: list[Difference] = []
+
+
+class Move(_Subject):
+    """By cluster, the replicas that it gives up or takes on; 0 for an object that is copied whole."""
+
+    source: dict[str, int] = msgspec.field(name="from")
+    target: dict[str, int] = msgspec.field(name="to")
+
+
+class LivePlan(Plan):
+    hub: list[HubChange] = []
+    changes: list[ClusterChange] = []
+    moves: list[Move] = []
+    complete: bool = True
+    """False if a missing right kept the clusters' side from being worked out."""

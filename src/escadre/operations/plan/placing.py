@@ -13,8 +13,8 @@ from escadre.kinds.automatic import definitions_of
 from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.world import World
 from escadre.planning.affinity import listed
-from escadre.planning.bindings import target_clusters
-from escadre.planning.placing import peer_groups, peers_of, place, request_for, why_not_ours
+from escadre.planning.bindings import own_template, target_clusters
+from escadre.planning.placing import peer_groups, peers_of, place, request_for, why_not_ours, without_clusters
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.scheduling import Placed, Promises, Unplaced, schedule, view
 from escadre.planning.scheduling.candidates import strategy_of
@@ -22,13 +22,15 @@ from escadre.planning.scheduling.candidates import strategy_of
 
 def place_all(world: World, entries: Sequence[Entry]) -> None:
     scheduler = _Scheduler(world)
+    departing = {cluster.metadata.name for cluster in world.clusters if cluster.deleting}
     for entry in sorted(entries, key=_turn):
-        if entry.stalled:
-            entry.result.scheduled = bool(entry.binding.spec.clusters) and not entry.result.errors
-        elif not (cause := why_not_ours(entry.binding)):
+        if entry.result.deleted:
+            continue
+        if not (cause := why_not_ours(entry.binding)):
             scheduler.decide(entry)
-        elif entry.result.policy:
+        elif entry.result.policy and not entry.stalled:
             entry.result.warnings.append(f"it is not scheduled here: {cause}")
+        entry.binding = without_clusters(entry.binding, departing)
 
 
 def _turn(entry: Entry) -> tuple[bool, int]:
@@ -49,7 +51,8 @@ class _Scheduler:
         self._promises = Promises()
         self._groups: defaultdict[object, dict[Key, Binding]] = defaultdict(dict)
         for binding in world.bindings:
-            self._enrol(binding)
+            if own_template(binding) not in world.deleted:
+                self._enrol(binding)
 
     def _enrol(self, binding: Binding) -> None:
         for group in peer_groups(binding):
@@ -70,7 +73,7 @@ class _Scheduler:
         else:
             entry.verdicts = {verdict.cluster: verdict for verdict in decision.verdicts}
             self._explain(entry, decision)
-        result.scheduled = not isinstance(decision, Unplaced)
+        result.scheduled = not result.errors
 
         entry.binding = placing.binding
         self._promises.promise(draft.key, draft.spec.clusters, placing.binding.spec, 0)

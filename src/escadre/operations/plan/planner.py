@@ -3,6 +3,7 @@
 from escadre.dialects.objects import ref_of
 from escadre.operations.plan.attaching import attach_all
 from escadre.operations.plan.claiming import claim
+from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.outcome import Plan
 from escadre.operations.plan.placing import place_all
 from escadre.operations.plan.sending import send_all
@@ -11,6 +12,10 @@ from escadre.planning.bindings import own_template
 
 
 async def make_plan(world: World) -> Plan:
+    return Plan([entry.result for entry in await work_out(world)])
+
+
+async def work_out(world: World) -> list[Entry]:
     """Templates take their turn by priority and then by name, so the order of the input never matters."""
     existing = {own_template(binding): binding for binding in world.bindings}
     taken = {binding.key for binding in world.bindings}
@@ -20,4 +25,4 @@ async def make_plan(world: World) -> Plan:
     await attach_all(world, entries)
     await send_all(world, entries)
     entries.sort(key=lambda entry: (entry.result.namespace, entry.result.policy is None))
-    return Plan([entry.result for entry in entries])
+    return entries

@@ -20,9 +20,7 @@ async def send_all(world: World, entries: Sequence[Entry]) -> None:
     # Autoscalers go first: where one lands, its workload's manifest is marked.
     for entry in sorted(entries, key=lambda entry: autoscaler_target(entry.template) is None):
         await _send(world, entry, clusters, autoscaled)
-        for delivery in entry.result.clusters:
-            if target := autoscaler_target(delivery.manifest):
-                autoscaled.add((delivery.name, target))
+        autoscaled |= {(name, target) for name, sent in entry.sent.items() if (target := autoscaler_target(sent))}
 
 
 async def _send(
@@ -30,6 +28,10 @@ async def _send(
 ) -> None:
     spec, result = entry.binding.spec, entry.result
     targets = target_clusters(spec)
+    if result.deleted:
+        had = expected_clusters(entry.before.spec) if entry.before else set()
+        result.left_out = [LeftOut(name, "delete", "the object is deleted on the hub", True) for name in sorted(had)]
+        return
     synced = result.ref[:2] == ("v1", "Namespace") and world.scope.syncs(entry.template)
     if synced:
         targets |= {name for name, cluster in clusters.items() if not cluster.deleting}
@@ -45,6 +47,10 @@ async def _send(
         elif failure := await _deliver(world, entry, clusters[name], (name, result.ref.identity) in autoscaled):
             result.errors.append(f"{name}: {failure}")
             result.left_out.append(LeftOut(name, "overrides", "stays as it is, because its manifest cannot be built"))
+    if targets and not entry.sent and targets.isdisjoint(had):
+        result.notes.append("No new copy can be made, so the old ones stay.")
+        for left in result.left_out:
+            left.removed &= left.name not in clusters or clusters[left.name].deleting
 
 
 async def _deliver(world: World, entry: Entry, cluster: Cluster, autoscaled: bool) -> str:
@@ -71,6 +77,7 @@ async def _deliver(world: World, entry: Entry, cluster: Cluster, autoscaled: boo
         manifest=shown(rendered.manifest),
     )
     result.clusters.append(delivery)
+    entry.sent[name] = rendered.manifest
     return ""
 
 

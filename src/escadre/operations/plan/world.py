@@ -9,7 +9,7 @@ from escadre.api.binding import Binding
 from escadre.api.cluster import Cluster
 from escadre.api.override import OverridePolicy
 from escadre.api.policy import PropagationPolicy
-from escadre.dialects.objects import GroupKind, Key, Object, Ref
+from escadre.dialects.objects import GroupKind, Identity, Object, Ref
 from escadre.kinds.interpreters import Interpreters
 from escadre.planning.scope import Scope
 
@@ -29,6 +29,10 @@ class World:
     """The value of each PriorityClass."""
     cluster_scoped: Set[GroupKind] = frozenset()
     scope: Scope = field(default_factory=Scope)
+    deleted: Set[Identity] = frozenset()
+    """Those of the templates that are about to go."""
+    turns: Mapping[Identity, int] | None = None
+    """On a hub, the order in which objects are about to be written. None if there is no hub."""
 
     def policies_for(self, template: Ref) -> list[PropagationPolicy]:
         """Those that might select it, found without looking at all the others."""
@@ -36,12 +40,12 @@ class World:
         addresses = (
             (namespace, template.kind, name) for namespace in ("", template.namespace) for name in ("", template.name)
         )
-        return list({key: policy for address in addresses for key, policy in named.get(address, {}).items()}.values())
+        return list({p.key: p for address in addresses for p in named.get(address, ())}.values())
 
     @cached_property
-    def _policies_by_target(self) -> Mapping[tuple[str, str, str], Mapping[Key, PropagationPolicy]]:
-        index: defaultdict[tuple[str, str, str], dict[Key, PropagationPolicy]] = defaultdict(dict)
+    def _policies_by_target(self) -> Mapping[tuple[str, str, str], list[PropagationPolicy]]:
+        index: defaultdict[tuple[str, str, str], list[PropagationPolicy]] = defaultdict(list)
         for policy in self.policies:
             for selector in policy.spec.resource_selectors:
-                index[policy.metadata.namespace, selector.kind, selector.name][policy.key] = policy
+                index[policy.metadata.namespace, selector.kind, selector.name].append(policy)
         return index

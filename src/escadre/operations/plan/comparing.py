@@ -1,0 +1,109 @@
+"""What each cluster would be sent, set against what it is sent now."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from escadre.api import marks
+from escadre.api.binding import Binding
+from escadre.api.cluster import Cluster
+from escadre.api.placement import Placement
+from escadre.operations.plan.baseline import Copies, Copy
+from escadre.operations.plan.differences import differences
+from escadre.operations.plan.entry import Entry
+from escadre.operations.plan.outcome import ClusterChange, Delivery, Move
+from escadre.operations.plan.showing import content, shown
+from escadre.planning.bindings import expected_clusters, target_clusters
+from escadre.planning.claims import fingerprint, recorded_fingerprint
+from escadre.planning.rendering import rendered_from
+from escadre.planning.scheduling.candidates import Strategy, is_workload, strategy_of
+
+_TAKES_ALONG = {
+    "Namespace": "everything in it goes too, unless it holds preserved objects",
+    "CustomResourceDefinition": "every object of its kind goes too",
+}
+
+
+def compare(
+    entries: Sequence[Entry], copies: Copies, clusters: Sequence[Cluster], lost: Collection[str]
+) -> tuple[list[ClusterChange], list[Move]]:
+    leaving = {cluster.metadata.name: cluster for cluster in clusters if cluster.deleting}
+    changes: list[ClusterChange] = []
+    moves: list[Move] = []
+    for entry in entries:
+        held = copies.get(entry.result.ref.identity, {})
+        own = [*_writes(entry, held), *_removals(entry, held, leaving, lost)]
+        changes += own
+        moves += _move(entry, own)
+    preserving = {(each.cluster, each.namespace) for each in changes if each.action == "release"}
+    for change in changes:
+        if change.action == "delete" and change.kind == "Namespace" and (change.cluster, change.name) in preserving:
+            change.action, change.reason = "release", "it holds preserved objects"
+    return sorted(changes, key=lambda each: (each.cluster, each.namespace, each.kind, each.name)), moves
+
+
+def _writes(entry: Entry, held: Mapping[str, Copy]) -> Iterator[ClusterChange]:
+    result = entry.result
+    held_back = recorded_fingerprint(entry.binding) not in (None, fingerprint(entry.template))
+    for delivery in result.clusters:
+        name, copy = delivery.name, held.get(delivery.name)
+        change = ClusterChange(*result.ref, name, "change" if copy else "create", suspended=delivery.suspended)
+        change.replicas = None if result.replicas is None else delivery.replicas
+        if copy is None:
+            change.reason = delivery.reason
+            yield change
+            continue
+        change.previous_replicas = _share(entry.before, name)
+        if held_back and not copy.synced and copy.rendered_from == rendered_from(entry.binding, name):
+            delivery.manifest = shown(content(copy.manifest, marks.CONFLICT_RESOLUTION))
+        else:
+            old, new = (content(each, marks.CONFLICT_RESOLUTION) for each in (copy.manifest, entry.sent[name]))
+            change.diff = differences(old, new)
+        change.reason = _resumption(copy, delivery)
+        if change.diff or change.reason:
+            yield change
+
+
+def _resumption(copy: Copy, delivery: Delivery) -> str:
+    return "dispatching resumes, so it also gets whatever was held back" if copy.suspended > delivery.suspended else ""
+
+
+def _removals(
+    entry: Entry, held: Mapping[str, Copy], leaving: Mapping[str, Cluster], lost: Collection[str]
+) -> Iterator[ClusterChange]:
+    result, spec = entry.result, entry.binding.spec
+    targets = target_clusters(spec)
+    unreplaced = bool(targets) and targets.isdisjoint(held.keys() | entry.sent.keys())
+    reasons = {left.name: left.reason for left in result.left_out}
+    for name, copy in held.items():
+        stays = name in entry.sent or name in expected_clusters(spec) or unreplaced or copy.synced
+        if stays and not result.deleted and name not in leaving:
+            continue
+        change = ClusterChange(*result.ref, name, "delete", previous_replicas=_share(entry.before, name))
+        change.reason = "the object is deleted on the hub" if result.deleted else reasons.get(name, "")
+        keeps_all = name in leaving and (copy.synced or marks.KEEP_WORKLOADS in leaving[name].metadata.annotations)
+        if name in lost:
+            change.action, change.reason = "lose", ""
+        elif copy.preserved or spec.preserve_resources_on_deletion or keeps_all:
+            change.action = "release"
+        elif result.kind in _TAKES_ALONG:
+            change.reason = "; ".join(filter(None, (change.reason, _TAKES_ALONG[result.kind])))
+        yield change
+
+
+def _share(binding: Binding | None, cluster: str) -> int | None:
+    if binding is None or not is_workload(binding.spec):
+        return None
+    return next((share.replicas for share in binding.spec.clusters if share.name == cluster), None)
+
+
+def _move(entry: Entry, changes: Sequence[ClusterChange]) -> list[Move]:
+    spec = entry.binding.spec
+    if is_workload(spec) and strategy_of(spec.placement or Placement()) is not Strategy.DUPLICATED:
+        gains = {each.cluster: (each.replicas or 0) - (each.previous_replicas or 0) for each in changes}
+        source = {cluster: -gain for cluster, gain in gains.items() if gain < 0}
+        target = {cluster: gain for cluster, gain in gains.items() if gain > 0}
+    else:
+        source = {
+            each.cluster: each.previous_replicas or 0 for each in changes if each.action not in ("create", "change")
+        }
+        target = {each.cluster: each.replicas or 0 for each in changes if each.action == "create"}
+    return [Move(*entry.result.ref, dict(sorted(source.items())), target)] if source and target else []
