@@ -36,6 +36,7 @@ def edited(command, tmp_path, monkeypatch):
         ("clusterAffinity:", "clusterAfinity:", "unknown field; did you mean clusterAffinity?"),
         ("weight: 2", "weight: 0", "must be at least 1"),
         ("policy.karmada.io/v1alpha1", "policy.karmada.io/v1", "use policy.karmada.io/v1alpha1"),
+        ("kind: PropagationPolicy", "kind: PROPOGATIONPOLICY", "did you mean policy.karmada.io/v1alpha1 Propagation"),
         ("replicas: 6", "replica: 6", "spec.replica: unknown field; did you mean replicas?"),
         ("  name: web", "  name: Web", "metadata.name: must be up to 253 lower-case"),
         ("replicas: 6", "replicas: six", "must be a whole number"),
@@ -63,7 +64,6 @@ def test_an_invalid_template_still_has_its_entry(edited):
     [
         ("[paris, tokyo]", "[paris, tokio]", "cluster tokio, which is not among the files; did you mean tokyo?"),
         ("kind: PropagationPolicy", "kind: FederatedResourceQuota", "does not serve FederatedResourceQuota"),
-        ("kind: PropagationPolicy", "kind: PropogationPolicy", "did you mean policy.karmada.io/v1alpha1 Propagation"),
     ],
 )
 def test_a_warning_has_its_file_and_line(edited, old, new, message):
@@ -113,8 +113,20 @@ def test_a_file_that_cannot_be_used_is_named(command, tmp_path, content, message
     assert message in run.err
 
 
-def test_a_plan_without_offline_is_wrong_usage(command):
-    assert command("-f", EXAMPLE).code == 2
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ((), "give the files with -f"),
+        (("--delete", "--without", "paris"), "give the files with -f"),
+        (("--offline", "-f", "-", "--delete"), "--delete compares with a hub"),
+        (("--offline", "-f", "-", "--without", "paris"), "--without compares with a hub"),
+        (("--offline", "-f", "-", "--exit-code"), "--exit-code compares with a hub"),
+    ],
+)
+def test_flags_that_do_not_go_together_are_wrong_usage(command, flags, complaint):
+    result = command(*flags)
+    assert result.code == 2
+    assert complaint in result.err
 
 
 def test_an_offline_plan_loads_no_network_code():

@@ -78,7 +78,7 @@ _METADATA = _map(
 _CONTAINER = _map(
     "imagePullPolicy ports volumeMounts livenessProbe readinessProbe startupProbe securityContext",
     required="name",
-    name=_TEXT,
+    name={**_TEXT, "minLength": 1},
     image=_TEXT,
     command=_list(_TEXT),
     args=_list(_TEXT),

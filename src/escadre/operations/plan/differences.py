@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from escadre.dialects.objects import Object
@@ -26,7 +26,7 @@ class _Side(NamedTuple):
 
 
 def differences(before: Object, after: Object) -> list[Difference]:
-    mask = masked
+    mask: Callable[[Object], Object] = masked
     if before["kind"].endswith("OverridePolicy") and (may_hold_secrets(before) or may_hold_secrets(after)):
         mask = without_override_values  # a value that reaches Secrets on one side is as secret on the other
     return list(_compare("", _Side(before, mask(before)), _Side(after, mask(after))))

@@ -1,5 +1,6 @@
 """What a hub would hold after `kubectl apply` of some files, and what it would refuse or warn about."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -43,7 +44,7 @@ def load(files: Sequence[Written], namespace: str) -> Loaded:
     for written in files:
         kind = kind_of(written.obj)
         if kind.group.endswith(".karmada.io") and kind not in _SERVED_KINDS:
-            loaded.warnings.append(written.notice(not_served(kind), "kind"))
+            report_unserved(written, loaded.errors, loaded.warnings)
             continue
         namespaced = scopes[kind] if kind in scopes else _guess_scope(written, kind, loaded)
         if not namespaced:
@@ -81,10 +82,13 @@ def kind_of(obj: Object) -> GroupKind:
     return GroupKind(group_of(str(obj.get("apiVersion", ""))), str(obj.get("kind", "")))
 
 
-def not_served(kind: GroupKind) -> str:
-    close = get_close_matches(kind.kind[:100], [known.kind for known in _SERVED_KINDS], n=1, cutoff=0.88)
-    hint = next((f"; did you mean {r.api_version} {r.kind}?" for r in _SERVED_KINDS.values() if r.kind in close), "")
-    return f"Escadre does not serve {kind.kind} of {kind.group}, so it is left out{hint}"
+def report_unserved(written: Written, errors: list[Notice], warnings: list[Notice]) -> None:
+    """A misspelt kind is an error: a plan that lacks that policy or Cluster would look sound, and be wrong."""
+    kind, known = kind_of(written.obj), {each.kind.lower(): each for each in _SERVED_KINDS.values()}
+    close = get_close_matches(unicodedata.normalize("NFKC", kind.kind[:100]).lower().strip(), known, n=1, cutoff=0.88)
+    hint = "".join(f"; did you mean {known[name].api_version} {known[name].kind}?" for name in close)
+    message = f"Escadre does not serve {kind.kind} of {kind.group}, so it is left out{hint}"
+    (errors if close else warnings).append(written.notice(message, "kind"))
 
 
 def _guess_scope(written: Written, kind: GroupKind, loaded: Loaded) -> bool:

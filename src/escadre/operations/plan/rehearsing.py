@@ -108,7 +108,7 @@ class _Rehearsal:
             kind = loading.kind_of(written.obj)
             resource = self._reader.preferred(kind)
             if resource is None and kind.group.endswith(".karmada.io"):
-                self._result.warnings.append(written.notice(loading.not_served(kind), "kind"))
+                loading.report_unserved(written, self._result.errors, self._result.warnings)
                 continue
             namespaced = resource.namespaced if resource else scopes.get(kind, True)
             written = replace(written, obj=loading.in_namespace(written.obj, namespace if namespaced else None))

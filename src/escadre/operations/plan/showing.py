@@ -60,7 +60,7 @@ def masked(obj: Object) -> Object:
             hidden["metadata"] = {**obj["metadata"], "annotations": annotations}
         return hidden
     if _overrides_secrets(obj):
-        return without_override_values(obj)
+        return {**obj, "spec": without_override_values(obj["spec"])}
     if manifests := _carried(obj):
         workload = {**obj["spec"]["workload"], "manifests": [masked(each) for each in manifests]}
         return {**obj, "spec": {**obj["spec"], "workload": workload}}
