@@ -92,6 +92,7 @@ def test_json_escapes_and_numbers():
         ("a: 1\n---\nb: c: hunter2\n", 3, "not valid YAML"),
         ("a:\n\tb: 1\n", 2, "not tabs"),
         ("a:\xa0b\nc: d\n", 2, "no-break space"),
+        ('// shop\n{\n  "a": 1\n}', 3, "comments begin with #"),
         ("```yaml\na: b\n```\n", 1, "Markdown fence"),
         ('a: "hunter2\nb: 1\n', 3, "begins on line 1"),
         ('{"a": 1}\n\n{"b": "hunter2" "c"}', 3, "not valid JSON"),

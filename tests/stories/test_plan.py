@@ -177,6 +177,19 @@ async def test_losing_a_cluster_shows_what_moves_and_what_would_not_fit(fleet, n
     assert f"- Deployment {namespace}/pinned from ohio  NO COPY IS LEFT" in result.out
     assert "Did you mean ohio?" in (await fleet.escadre("plan", "--without", "ohoi", check=False)).err
 
+    ohio = named(
+        "cluster.karmada.io/v1alpha1", "Cluster", "ohio", spec={"taints": [{"key": "gone", "effect": "NoExecute"}]}
+    )
+    tainted = await planner(ohio)
+    assert actions(tainted, namespace) == {
+        ("ohio", "Deployment", "web"): "delete",
+        ("ohio", "ConfigMap", "settings"): "delete",
+        ("paris", "Deployment", "web"): "change",
+    }
+    assert "it stays where it is" in str(
+        [each["warnings"] for each in tainted["resources"] if each["name"] == "pinned"]
+    )
+
 
 async def test_an_override_an_autoscaler_and_a_suspension_reach_objects_outside_the_files(namespace, planner):
     web, settings, spread = shop(namespace)

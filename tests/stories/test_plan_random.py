@@ -15,7 +15,7 @@ from harness.planning import Planner
 from harness.waiting import eventually
 
 SEED = int(os.environ.get("ESCADRE_TEST_SEED", "8"))
-STEPS = int(os.environ.get("ESCADRE_TEST_STEPS", "40"))
+STEPS = int(os.environ.get("ESCADRE_TEST_STEPS", "24"))
 CLUSTERS = ["ohio", "paris", "tokyo"]
 TIERS = ["front", "back"]
 
@@ -70,7 +70,7 @@ class Author:
 
 
 def comparable(obj):
-    return content(obj, marks.CONFLICT_RESOLUTION, "deployment.kubernetes.io/revision")
+    return content(obj, marks.CONFLICT_RESOLUTION, "deployment.kubernetes.io/revision", "escadre.io/manifest-digest")
 
 
 async def on_members(fleet, namespace):

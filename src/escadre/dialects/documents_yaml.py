@@ -65,6 +65,8 @@ def read_yaml(text: str, tree: TreeBuilder, first_line: int = 1) -> None:
 def _hint(text: str, index: int) -> str:
     """libyaml notices some slips only on the next line."""
     nearby = "\n".join(text.split("\n", index + 1)[max(index - 1, 0) : index + 1])
+    if text.lstrip().startswith("//"):  # it begins a bare string, which runs on until the first colon
+        nearby = "//"
     return next((f"; {hint}" for slip, hint in _SLIPS.items() if re.search(slip, nearby, re.MULTILINE)), "")
 
 

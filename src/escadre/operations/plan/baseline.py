@@ -59,7 +59,7 @@ def _copy_in(work: Work, entry: Entry) -> Copy | None:
     if ref_of(manifest).identity != entry.result.ref.identity:
         return None
     origin = work.metadata.annotations.get(marks.RENDERED_FROM, "")
-    return Copy(manifest, spec.preserve_resources_on_deletion, spec.suspend_dispatching, origin, synced)
+    return Copy(manifest, spec.preserve_resources_on_deletion, bool(spec.suspend_dispatching), origin, synced)
 
 
 async def rendered_copies(world: World, templates: Mapping[Identity, Object], entries: Sequence[Entry]) -> Copies:

@@ -9,7 +9,7 @@ from escadre.api.placement import Placement
 from escadre.operations.plan.baseline import Copies, Copy
 from escadre.operations.plan.differences import differences
 from escadre.operations.plan.entry import Entry
-from escadre.operations.plan.outcome import ClusterChange, Delivery, Move
+from escadre.operations.plan.outcome import ClusterChange, Move
 from escadre.operations.plan.showing import content, shown
 from escadre.planning.bindings import expected_clusters, target_clusters
 from escadre.planning.claims import fingerprint, recorded_fingerprint
@@ -57,13 +57,10 @@ def _writes(entry: Entry, held: Mapping[str, Copy]) -> Iterator[ClusterChange]:
         else:
             old, new = (content(each, marks.CONFLICT_RESOLUTION) for each in (copy.manifest, entry.sent[name]))
             change.diff = differences(old, new)
-        change.reason = _resumption(copy, delivery)
+        if copy.suspended and not delivery.suspended:
+            change.reason = "dispatching resumes, so it also gets whatever was held back"
         if change.diff or change.reason:
             yield change
-
-
-def _resumption(copy: Copy, delivery: Delivery) -> str:
-    return "dispatching resumes, so it also gets whatever was held back" if copy.suspended > delivery.suspended else ""
 
 
 def _removals(

@@ -19,4 +19,6 @@ class Entry:
     """The hub would leave its binding and its Works as they are."""
     sent: dict[str, Object] = field(default_factory=dict)
     """By cluster, the manifest with nothing hidden. It must never reach the result."""
+    evictions: dict[str, str] = field(default_factory=dict)
+    """By cluster, why it is driven off."""
     verdicts: dict[str, Verdict] = field(default_factory=dict)

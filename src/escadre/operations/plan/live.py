@@ -31,6 +31,10 @@ from escadre.planning.scope import Scope
 
 # These reach members by other ways than templates and policies.
 _UNFOLLOWED = ("Work", "ManifestWork", "WorkloadRebalancer", "ClusterTaintPolicy")
+_NO_WORKS = (
+    "without the rights to get works.work.karmada.io and to list clusteroverridepolicies.policy.karmada.io, "
+    "this plan takes it that the clusters have what the hub's bindings say"
+)
 
 
 async def plan_live(
@@ -154,12 +158,9 @@ async def _plan_clusters(
     plan.changes, plan.moves = compare(entries, copies, world.clusters, without)
     plan.resources = [entry.result for entry in entries]
     plan.warnings += reach.warnings
-
-
-_NO_WORKS = (
-    "without the rights to get works.work.karmada.io and to list clusteroverridepolicies.policy.karmada.io, "
-    "this plan takes it that the clusters have what the hub's bindings say"
-)
+    unready = {each.metadata.name for each in world.clusters if not (each.ready or each.deleting)}
+    for name in sorted(unready & {change.cluster for change in plan.changes}):
+        plan.warnings.append(Notice(f"{name} is not Ready, so its changes wait until it is"))
 
 
 def _is_managed(entry: Entry) -> bool:

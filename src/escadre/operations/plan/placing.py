@@ -6,15 +6,25 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from escadre.api.binding import Binding
+from escadre.api.cluster import CLUSTERS
 from escadre.api.meta import now
 from escadre.api.placement import Placement
 from escadre.dialects.objects import Key
 from escadre.kinds.automatic import definitions_of
 from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.world import World
+from escadre.planning import failover
 from escadre.planning.affinity import listed
-from escadre.planning.bindings import own_template, target_clusters
-from escadre.planning.placing import peer_groups, peers_of, place, request_for, why_not_ours, without_clusters
+from escadre.planning.bindings import own_template, target_clusters, with_spec
+from escadre.planning.placing import (
+    has_finished,
+    peer_groups,
+    peers_of,
+    place,
+    request_for,
+    why_not_ours,
+    without_clusters,
+)
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.scheduling import Placed, Promises, Unplaced, schedule, view
 from escadre.planning.scheduling.candidates import strategy_of
@@ -26,7 +36,10 @@ def place_all(world: World, entries: Sequence[Entry]) -> None:
     for entry in sorted(entries, key=_turn):
         if entry.result.deleted:
             continue
-        if not (cause := why_not_ours(entry.binding)):
+        if entry.before and has_finished(entry.template):
+            entry.result.scheduled = True
+            entry.result.notes.append("It has finished, so it is sent nowhere else.")
+        elif not (cause := why_not_ours(entry.binding)):
             scheduler.decide(entry)
         elif entry.result.policy and not entry.stalled:
             entry.result.warnings.append(f"it is not scheduled here: {cause}")
@@ -46,7 +59,10 @@ def _is_definition(entry: Entry) -> bool:
 class _Scheduler:
     def __init__(self, world: World) -> None:
         self._now = now()
-        self._fleet = [view(with_automatic_taints(cluster, self._now)) for cluster in world.clusters]
+        self._clusters = [with_automatic_taints(cluster, self._now) for cluster in world.clusters]
+        self._fleet = [view(cluster) for cluster in self._clusters]
+        edited = {identity.name for identity in world.turns or () if identity.kind == CLUSTERS.kind}
+        self._edited = {each.metadata.name: each for each in self._clusters if each.metadata.name in edited}
         self._unmeasured = sorted(c.metadata.name for c in world.clusters if c.status.resource_summary is None)
         self._promises = Promises()
         self._groups: defaultdict[object, dict[Key, Binding]] = defaultdict(dict)
@@ -76,12 +92,30 @@ class _Scheduler:
         result.scheduled = not result.errors
 
         entry.binding = placing.binding
-        self._promises.promise(draft.key, draft.spec.clusters, placing.binding.spec, 0)
+        self._evict(entry, lambda binding: place(binding, self._fleet, peers, promised, self._now))
+        self._promises.promise(draft.key, draft.spec.clusters, entry.binding.spec, 0)
         for group in peer_groups(entry.before) if entry.before else ():
             del self._groups[group][draft.key]
-        self._enrol(placing.binding)
+        self._enrol(entry.binding)
         if _is_definition(entry):
             self._install(entry)
+
+    def _evict(self, entry: Entry, place: failover.Place) -> None:
+        """Where an edited Cluster's taints drive it, once its tolerations have run out and the old copy is gone."""
+        binding = entry.binding
+        held = {share.name for share in binding.spec.clusters}
+        dues = {name: failover.taint_due(binding, cluster) for name, cluster in self._edited.items() if name in held}
+        try:
+            tasks = [failover.taint_task(binding, name, due.taint, self._now) for name, due in dues.items() if due]
+            if not tasks:
+                return
+            moved = failover.evicted(binding, tasks, place, self._clusters)
+        except failover.CannotMove as obstacle:
+            entry.result.warnings.append(f"a taint drives it off, but it stays where it is: {obstacle}")
+            return
+        entry.binding = with_spec(moved, graceful_eviction_tasks=binding.spec.graceful_eviction_tasks)
+        entry.verdicts = {}
+        entry.evictions = {task.from_cluster: task.message for task in tasks}
 
     def _explain(self, entry: Entry, decision: Placed | Unplaced) -> None:
         spec, result = entry.binding.spec, entry.result

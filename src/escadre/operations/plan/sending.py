@@ -86,14 +86,20 @@ def _why_sent(entry: Entry, cluster: str) -> str:
     if (verdict := entry.verdicts.get(cluster)) and verdict.chosen:
         return verdict.message
     if any(share.name == cluster for share in spec.clusters):
-        return "keeps what the existing binding gave it"
+        return (
+            f"stands in for {', '.join(entry.evictions)}"
+            if entry.evictions
+            else "keeps what the existing binding gave it"
+        )
     if cluster in target_clusters(spec):
         return "runs a workload that needs it"
     return "gets every Namespace of the hub"
 
 
 def _leave_out(entry: Entry, cluster: str, *, removed: bool) -> None:
-    if verdict := entry.verdicts.get(cluster):
+    if cause := entry.evictions.get(cluster):
+        rule, reason = "placement.clusterTolerations", cause
+    elif verdict := entry.verdicts.get(cluster):
         rule, reason = verdict.rule, verdict.message
     elif entry.binding.spec.clusters or (entry.result.policy and entry.result.scheduled):
         rule, reason = "binding spec.clusters", "is not in the existing binding"
