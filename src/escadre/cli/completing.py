@@ -1,0 +1,72 @@
+"""Shell completion from the hub. It offers nothing rather than keep a prompt waiting, or print an error into it."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from escadre.cli.options import connect_hub, run
+from escadre.errors import EscadreError
+
+if TYPE_CHECKING:
+    from escadre.kube.client import Client
+
+_PATIENCE = 2
+
+
+def complete_target(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Once a single kind fits, its objects are offered: a shell would put a space after a bare `deployment/`."""
+
+    async def ask(hub: "Client") -> list[str]:
+        from escadre.operations.insight.reader import keys_of
+
+        apis, (word, slash, _) = await hub.discovery.refresh(), incomplete.partition("/")
+        if slash:
+            kinds = [word]
+        else:
+            kinds = sorted(
+                {each.singular for each in apis.resources if each.singular.startswith(word) and "list" in each.verbs}
+            )
+            kinds = kinds if word else ["deployment", "statefulset", "daemonset", "job", "cronjob", "service"]
+        namespace = ctx.params.get("namespace") or hub.endpoint.namespace
+        return [
+            f"{kind}/{key.name}"
+            for kind in kinds
+            if (resource := apis.lookup(kind))
+            for key in await keys_of(hub, resource, namespace)
+        ]
+
+    return _offer(ctx, incomplete, ask)
+
+
+def complete_cluster(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _offer(ctx, incomplete, lambda hub: _names(hub, "clusters.cluster.karmada.io"))
+
+
+def complete_namespace(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _offer(ctx, incomplete, lambda hub: _names(hub, "namespaces"))
+
+
+async def _names(hub: "Client", kind: str) -> list[str]:
+    from escadre.operations.insight.reader import keys_of
+
+    resource = (await hub.discovery.refresh()).lookup(kind)
+    return [key.name for key in await keys_of(hub, resource)] if resource else []
+
+
+def _offer(ctx: typer.Context, incomplete: str, ask: Callable[["Client"], Awaitable[list[str]]]) -> list[str]:
+    import asyncio
+    import re
+
+    async def work() -> list[str]:
+        path = ctx.params.get("kubeconfig")
+        async with connect_hub(Path(path) if path else None, ctx.params.get("context")) as hub:
+            return await asyncio.wait_for(ask(hub), _PATIENCE)
+
+    try:
+        names = run(work())
+    except (EscadreError, TimeoutError):
+        return []
+    # Some kinds allow any character in a name, and what is offered here lands on a command line.
+    return [name for name in names if name.startswith(incomplete) and re.fullmatch(r"[\w./:-]+", name)]

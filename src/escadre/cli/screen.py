@@ -1,0 +1,75 @@
+"""Lines for people: coloured and wrapped on a terminal, plain and whole in a pipe."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+Tone = Literal["", "bold", "green", "yellow", "bold red", "cyan", "dim"]
+Piece = tuple[str, Tone]
+
+# Names and messages come from users and members, and must not be able to steer the terminal or fake a line.
+_VISIBLE = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
+_ASCII = str.maketrans("✓✗…→·", "+x~>-")
+_LEAST_ROOM = 24
+
+
+class Line(NamedTuple):
+    """`body` wraps under itself, to the right of `lead`."""
+
+    lead: Sequence[Piece] = ()
+    body: Sequence[Piece] = ()
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._unicode = (stream.encoding or "").lower().startswith("utf")
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+        self.interactive = stream.isatty()
+
+    @property
+    def width(self) -> int | None:
+        return shutil.get_terminal_size().columns if self.interactive else None
+
+    def console(self) -> "Console":
+        from rich.console import Console
+
+        return Console(file=self._stream, color_system=None if os.environ.get("NO_COLOR") else "auto")
+
+    def show(self, lines: Iterable[Line]) -> None:
+        if self.interactive:
+            console = self.console()
+            console.print(*self.wrapped(console, lines), sep="\n", soft_wrap=True)
+        else:
+            for line in lines:
+                self._stream.write("".join(self._safe(text) for text, _ in (*line.lead, *line.body)).rstrip() + "\n")
+        self._stream.flush()
+
+    def wrapped(self, console: "Console", lines: Iterable[Line]) -> list["Text"]:
+        from rich.text import Text
+
+        result, width = [], console.width
+        for line in lines:
+            lead, body = (Text.assemble(*((self._safe(text), tone) for text, tone in part)) for part in line)
+            if lead.cell_len + body.cell_len <= width:
+                result.append(lead + body)
+            elif width - lead.cell_len >= _LEAST_ROOM:
+                first, *rest = body.wrap(console, width - lead.cell_len)
+                result += [lead + first, *(Text(" " * lead.cell_len) + more for more in rest)]
+            else:
+                first, *rest = (lead + body).wrap(console, max(width - 4, 1))
+                result += [first, *(Text("    ") + more for more in rest)]
+        for text in result:
+            text.rstrip()
+        return result
+
+    def _safe(self, text: str) -> str:
+        text = text.translate(_VISIBLE)
+        return text if self._unicode else text.translate(_ASCII)

@@ -1,0 +1,127 @@
+"""A story for people to read."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from escadre.cli.screen import Line, Piece, Tone
+from escadre.operations.insight.standing import CELL_STATES, State
+from escadre.operations.insight.story import ClusterStory, Finding, Story
+from escadre.planning.overrides import HIDDEN, Change
+
+STATE_TONES: dict[State, Tone] = {
+    "Failing": "bold red",
+    "Unclaimed": "yellow",
+    "Suspended": "yellow",
+    "Progressing": "cyan",
+    "Healthy": "green",
+}
+_GOOD: Piece = ("✓ ", "green")
+_BAD: Piece = ("✗ ", "bold red")
+_SOON: Piece = ("… ", "cyan")
+_DOUBT: Piece = ("! ", "yellow")
+_ASIDE: Piece = ("· ", "dim")
+_INDENT: Piece = ("  ", "")
+_MARKS = {
+    **dict.fromkeys(("Healthy", "claims", "delivered"), _GOOD),
+    **dict.fromkeys(("Failing", "problem", "missing", "failed"), _BAD),
+    **dict.fromkeys(("Progressing", "waiting", "pending"), _SOON),
+    **dict.fromkeys(("Suspended", "warning", "not sent"), _DOUBT),
+}
+_LONGEST_VALUE = 100
+_MOST_ALIKE = 5
+
+
+def story_lines(story: Story) -> Iterator[Line]:
+    count = "" if story.wanted is None else f", {story.ready}/{story.wanted} ready"
+    yield Line(body=[(str(story.ref), "bold"), (": ", ""), (story.state, STATE_TONES[story.state]), (count, "")])
+    yield Line()
+    yield from finding_lines(story.findings)
+    if story.summary:
+        yield Line([_GOOD], [(story.summary, "")])
+    yield from _section("Policy", _policies(story))
+    yield from _section("Clusters", _clusters(story))
+    yield from _section(
+        "Dependencies",
+        (
+            Line([_INDENT, _mark(each.state)], [(f"{each.kind} {each.name} ", "bold"), (each.message, "")])
+            for each in story.dependencies
+        ),
+    )
+    yield from _section(
+        "Recent warnings",
+        (Line([_INDENT, _ASIDE], [(f"{each.time} {each.reason}: {each.message}", "dim")]) for each in story.events),
+    )
+    if story.missing_rights:
+        yield Line()
+        yield Line(body=[(f"There may be more to tell: you may not {', '.join(story.missing_rights)}.", "dim")])
+
+
+def finding_lines(findings: Iterable[Finding]) -> Iterator[Line]:
+    for index, finding in enumerate(findings):
+        yield Line([_mark(finding.level)], [(finding.message, "" if index else "bold")])
+        if finding.remedy:
+            yield Line([("  → ", "cyan")], [(finding.remedy, "")])
+
+
+def _mark(state: str) -> Piece:
+    return _MARKS.get(state, _ASIDE)
+
+
+def _section(title: str, lines: Iterable[Line]) -> Iterator[Line]:
+    if lines := list(lines):
+        yield from (Line(), Line(body=[(title, "bold")]), *lines)
+
+
+def _policies(story: Story) -> Iterator[Line]:
+    for each in story.policies:
+        tone: Tone = "" if each.outcome == "claims" else "dim"
+        yield Line([_INDENT, _mark(each.outcome)], [(f"{each.kind} {each.name} {each.reason}", tone)])
+    if story.required_by:
+        yield Line([_INDENT, _GOOD], [(f"It is a dependency of {', '.join(story.required_by)}", "")])
+
+
+def _clusters(story: Story) -> Iterator[Line]:
+    if story.placement:
+        yield Line([_INDENT], [(story.placement, "")])
+    width = max((len(each.name) for each in story.clusters), default=0)
+    count_width = max((len(_count(each)) for each in story.clusters), default=0)
+
+    def lead(mark: Piece, name: str, count: str, tone: Tone) -> list[Piece]:
+        return [_INDENT, mark, (f"{name:<{width}}  ", tone), (f"{count:>{count_width}}  " if count_width else "", "")]
+
+    under = lead(_INDENT, "", "", "")
+    alike: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in story.clusters:
+        if not (each.chosen or each.copy):
+            alike[each.reason, each.rule].append(each.name)
+            continue
+        state = CELL_STATES[each.copy.state] if each.copy else "Progressing"
+        yield Line(lead(_mark(state), each.name, _count(each), "bold"), [(each.reason, ""), _rule(each.rule)])
+        if each.copy and each.copy.message:
+            yield Line(under, [(each.copy.message, STATE_TONES[state])])
+        for change in each.overrides:
+            yield Line(under, [(_change(change), ""), (f"  [override {change.policy}, rule {change.rule}]", "dim")])
+    for (reason, rule), names in alike.items():
+        if len(names) > _MOST_ALIKE:
+            yield Line([_INDENT, _ASIDE], [(f"{', '.join(names)}: each {reason}", "dim"), _rule(rule)])
+        else:
+            yield from (Line(lead(_ASIDE, name, "", "dim"), [(reason, ""), _rule(rule)]) for name in names)
+
+
+def _count(cluster: ClusterStory) -> str:
+    if cluster.copy and cluster.copy.wanted is not None:
+        return f"{cluster.copy.ready}/{cluster.copy.wanted}"
+    return "" if cluster.replicas is None else str(cluster.replicas)
+
+
+def _rule(rule: str) -> Piece:
+    return f"  [{rule}]" if rule else "", "dim"
+
+
+def _change(change: Change) -> str:
+    place = change.path if change.sub_path is None else f"{change.path} at {change.sub_path}"
+    if change.operator == "remove":
+        return f"remove {place}"
+    value = HIDDEN if change.value == HIDDEN else json.dumps(change.value, ensure_ascii=False)
+    return f"{change.operator} {place}: {value[:_LONGEST_VALUE]}{'...' if len(value) > _LONGEST_VALUE else ''}"

@@ -1,0 +1,116 @@
+"""The board as a page is sent it: everything once, and from then on only what has changed."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import msgspec
+
+from escadre.api.cluster import Cluster, NodeSummary, ResourceSummary
+from escadre.api.meta import find_condition
+from escadre.dialects.quantities import QuantityError, parse_quantity
+from escadre.operations.insight.board import Board
+from escadre.operations.insight.evidence import why_down
+from escadre.operations.insight.standing import Row
+from escadre.operations.insight.why import STOPPED
+from escadre.planning.taints import describe_taint
+
+# A write is how a page that has gone away is noticed.
+_HEARTBEAT_SECONDS = 15
+
+
+class Usage(msgspec.Struct, frozen=True):
+    resource: str
+    requested: float
+    allocatable: float
+
+
+class Card(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    state: str
+    notes: tuple[str, ...]
+    facts: tuple[str, ...]
+    labels: dict[str, str]
+    usage: tuple[Usage, ...]
+
+
+class Surroundings(msgspec.Struct, frozen=True):
+    hub: str
+    namespace: str
+    notices: tuple[str, ...]
+    columns: tuple[str, ...]
+    clusters: tuple[Card, ...]
+
+
+class Update(msgspec.Struct, frozen=True):
+    """With `whole`, the page forgets the rows that it had."""
+
+    whole: bool
+    surroundings: Surroundings
+    changed: dict[str, Row]
+    removed: list[str]
+
+
+class Feed:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._rows: dict[str, Row] = {}
+        self._surroundings = Surroundings("", "", (), (), ())
+        self._news = asyncio.Event()
+
+    async def refresh(self) -> None:
+        board, overview = self._board, await self._board.overview()
+        notices = [f"This may be out of date. {overview.stale}"] if overview.stale else []
+        if overview.control_plane_running is False:
+            notices.append(f"{STOPPED.message} {STOPPED.remedy}")
+        hub, cards = board.client.endpoint.server, tuple(map(_card, board.clusters))
+        surroundings = Surroundings(hub, board.namespace, tuple(notices), overview.clusters, cards)
+        rows = {"/".join(row.ref.identity): row for row in overview.workloads}
+        if (rows, surroundings) != (self._rows, self._surroundings):
+            self._rows, self._surroundings = rows, surroundings
+            news, self._news = self._news, asyncio.Event()
+            news.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._board.changed(patience=1)
+            await self.refresh()
+
+    async def updates(self) -> AsyncIterator[Update | None]:
+        """A slow page skips states, and no queue grows for it. None is a heartbeat."""
+        sent: dict[str, Row] = {}
+        whole = True
+        while True:
+            news, rows = self._news, self._rows
+            changed = {name: row for name, row in rows.items() if sent.get(name) != row}
+            yield Update(whole, self._surroundings, changed, list(sent.keys() - rows.keys()))
+            sent, whole = rows, False
+            while not news.is_set():
+                try:
+                    await asyncio.wait_for(news.wait(), _HEARTBEAT_SECONDS)
+                except TimeoutError:
+                    yield None
+
+
+def _card(cluster: Cluster) -> Card:
+    spec, status = cluster.spec, cluster.status
+    nodes, resources = status.node_summary or NodeSummary(), status.resource_summary or ResourceSummary()
+    paused = find_condition(status.conditions, "EvictionsPaused")
+    notes = [
+        why_down(cluster),
+        *(f"Tainted {describe_taint(taint)}" for taint in spec.taints),
+        f"Evictions are paused: {paused.message}" if paused and paused.status == "True" else "",
+    ]
+    facts = [spec.sync_mode, status.kubernetes_version, spec.region, f"{nodes.ready_num}/{nodes.total_num} nodes"]
+    usage = []
+    for name in filter(resources.allocatable.__contains__, ("cpu", "memory", "pods")):
+        with suppress(QuantityError):
+            amounts = (
+                float(parse_quantity(side.get(name, 0))) for side in (resources.allocated, resources.allocatable)
+            )
+            usage.append(Usage(name, *amounts))
+    state = "Leaving" if cluster.deleting else "Ready" if cluster.ready else "NotReady"
+    labels = cluster.metadata.labels
+    return Card(
+        cluster.metadata.name, state, tuple(filter(None, notes)), tuple(filter(None, facts)), labels, tuple(usage)
+    )

@@ -1,0 +1,96 @@
+"""The dashboard's HTTP server: a page, a stream of changes, and `why` for one object."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.resources import files
+
+import msgspec
+from aiohttp import web
+
+from escadre.dashboard.feed import Feed
+from escadre.dashboard.guard import admitting, harden
+from escadre.errors import EscadreError
+from escadre.kube.client import Client
+from escadre.operations.insight.board import watching
+from escadre.operations.insight.targets import Absent, resolve, served_apis
+from escadre.operations.insight.why import why
+
+_HOST = "127.0.0.1"
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+
+
+class _Site:
+    def __init__(self, hub: Client, namespace: str, feed: Feed) -> None:
+        self._hub, self._namespace, self._feed = hub, namespace, feed
+        self._assets = {each.name: each.read_bytes() for each in files(__package__).joinpath("assets").iterdir()}
+
+    async def asset(self, request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "index.html")
+        if name not in self._assets:
+            raise web.HTTPNotFound
+        return web.Response(body=self._assets[name], content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
+
+    async def events(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            async for update in self._feed.updates():
+                await response.write(b"data: %b\n\n" % msgspec.json.encode(update) if update else b":\n\n")
+        return response
+
+    async def story(self, request: web.Request) -> web.Response:
+        kind, namespace, name = (request.query.get(part, "") for part in ("kind", "namespace", "name"))
+        if self._namespace and namespace != self._namespace:
+            return _json({"error": f"this dashboard shows only the namespace {self._namespace}."}, 404)
+        try:
+            target = resolve(await served_apis(self._hub), kind, name, namespace)
+            if self._namespace and not target.resource.namespaced:
+                raise Absent(f"this dashboard shows only the namespace {self._namespace}.")
+            return _json(await why(self._hub, target))
+        except EscadreError as error:
+            return _json({"error": str(error)}, 404 if isinstance(error, Absent) else 502)
+
+
+@asynccontextmanager
+async def serving(hub: Client, namespace: str, port: int) -> AsyncIterator[str]:
+    """Gives the address to open, which holds the token."""
+    token = secrets.token_urlsafe(24)
+    async with watching(hub, namespace) as board:
+        feed = Feed(board)
+        await feed.refresh()
+        site, app = _Site(hub, namespace, feed), web.Application(middlewares=[admitting(token)])
+        app.on_response_prepare.append(harden)
+        app.router.add_get(f"/{token}", _add_slash)
+        app.router.add_get(f"/{token}/", site.asset)
+        app.router.add_get(f"/{token}/api/events", site.events, allow_head=False)
+        app.router.add_get(f"/{token}/api/why", site.story)
+        app.router.add_get(f"/{token}/{{name}}", site.asset)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+        await runner.setup()
+        try:
+            await _listen(runner, port)
+            async with asyncio.TaskGroup() as tasks:
+                refreshing = tasks.create_task(feed.run())
+                yield f"http://{_HOST}:{runner.addresses[0][1]}/{token}/"
+                refreshing.cancel()
+        finally:
+            await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, port: int) -> None:
+    try:
+        await web.TCPSite(runner, _HOST, port).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise EscadreError(f"cannot listen on {_HOST}:{port}: {cause}. Give another --port, or none.") from None
+
+
+async def _add_slash(request: web.Request) -> web.Response:
+    raise web.HTTPFound(f"{request.path}/")
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")

@@ -1,0 +1,108 @@
+"""Reading with a user's own rights, which may end at one namespace. What is refused is noted, never taken as absent."""
+
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import TypeVar
+
+import msgspec
+
+from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Binding
+from escadre.api.meta import parse
+from escadre.api.names import SYSTEM_NAMESPACE, binding_names
+from escadre.dialects.objects import Key, Object, Ref, Resource, dig, key_of
+from escadre.kube.builtin import LEASES
+from escadre.kube.client import Client
+from escadre.kube.errors import Forbidden, NotFound
+from escadre.planning.bindings import own_template
+
+T = TypeVar("T")
+
+LEADER = Key(SYSTEM_NAMESPACE, "escadre-leader")
+
+
+class Reader:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.refused: dict[Resource, str] = {}
+
+    def may_read(self, *resources: Resource) -> bool:
+        """As far as has been tried."""
+        return self.refused.keys().isdisjoint(resources)
+
+    async def one(self, resource: Resource, key: Key) -> Object | None:
+        try:
+            return await self.client.find(resource, key)
+        except Forbidden:
+            self.refused[resource] = right("get", resource)
+            return None
+
+    async def raw(self, resource: Resource, namespace: str = "", *, labels: str = "", fields: str = "") -> list[Object]:
+        try:
+            return await self.client.list(resource, namespace, labels=labels, fields=fields)
+        except Forbidden:
+            self.refused[resource] = right("list", resource)
+        except NotFound:
+            pass
+        return []
+
+    async def many(self, resource: Resource, model: type[T], namespace: str = "") -> list[T]:
+        """Less those that cannot be parsed, which the control plane passes over too."""
+        return [each for obj in await self.raw(resource, namespace) if (each := readable(obj, model)) is not None]
+
+    async def binding_for(self, template: Ref) -> Binding | None:
+        for name in binding_names(template):
+            binding = readable(await self.one(bindings_of(template), Key(template.namespace, name)), Binding)
+            if binding and own_template(binding) == template.identity:
+                return binding
+        return None
+
+
+def readable(obj: Object | None, model: type[T]) -> T | None:
+    try:
+        return None if obj is None else parse(obj, model)
+    except msgspec.ValidationError:
+        return None
+
+
+def bindings_of(template: Ref) -> Resource:
+    return RESOURCE_BINDINGS if template.namespace else CLUSTER_RESOURCE_BINDINGS
+
+
+def right(verb: str, resource: Resource) -> str:
+    return f"{verb} {resource.plural}.{resource.group}".rstrip(".")
+
+
+async def keys_of(client: Client, resource: Resource, namespace: str = "", *, name: str = "") -> list[Key]:
+    """For suggestions, so a refusal is as good as none."""
+    fields = f"metadata.name={field_value(name)}" if name else ""
+    try:
+        pages = client.pages(resource, namespace, fields=fields, metadata_only=True)
+        return [key_of(obj) async for page in pages for obj in page.items]
+    except (Forbidden, NotFound):
+        return []
+
+
+def field_value(text: str) -> str:
+    return text.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+
+
+async def clock_offset(client: Client) -> timedelta:
+    """How far the hub's clock is ahead of ours: a laptop's may be off by more than a Lease lasts."""
+    response, _ = await client.transport.send("GET", "/version", None, {"Accept": "application/json"})
+    try:
+        return parsedate_to_datetime(response.headers["Date"]) - datetime.now(UTC)
+    except (KeyError, TypeError, ValueError):
+        return timedelta()
+
+
+def is_held(lease: Object | None, now: datetime) -> bool:
+    """Whether a control plane has renewed its Lease in time."""
+    renewed, seconds = dig(lease, "spec", "renewTime"), dig(lease, "spec", "leaseDurationSeconds", default=0)
+    if not (renewed and dig(lease, "spec", "holderIdentity")):
+        return False
+    return now < datetime.fromisoformat(renewed) + timedelta(seconds=seconds)
+
+
+async def control_plane_runs(reader: Reader, now: datetime) -> bool | None:
+    lease = await reader.one(LEASES, LEADER)
+    return is_held(lease, now) if reader.may_read(LEASES) else None

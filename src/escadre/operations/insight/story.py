@@ -1,0 +1,89 @@
+"""What `why` answers. This is also `escadre why -o json`: fields may be added, never changed."""
+
+from typing import Literal
+
+import msgspec
+
+from escadre.dialects.objects import Ref
+from escadre.operations.insight.standing import Cell, State
+from escadre.planning.overrides import Change
+
+Level = Literal["problem", "waiting", "warning"]
+LEVELS: tuple[Level, ...] = ("problem", "waiting", "warning")
+
+
+class Finding(msgspec.Struct, frozen=True, rename="camel"):
+    """A `problem` stays until someone acts, `waiting` should pass by itself, and a `warning` holds nothing up.
+
+    `cause` is one CamelCase word for programs. `clusters` is empty when the finding is about the whole object.
+    """
+
+    level: Level
+    cause: str
+    message: str
+    remedy: str = ""
+    clusters: tuple[str, ...] = ()
+
+
+class PolicyStory(msgspec.Struct, frozen=True, rename="camel"):
+    """`reason` reads on from the policy's name."""
+
+    kind: str
+    name: str
+    outcome: Literal["claims", "lost", "near"]
+    reason: str
+
+
+class ClusterStory(msgspec.Struct, frozen=True, rename="camel"):
+    """`reason` reads on from the cluster's name, and `rule` is the field that decided."""
+
+    name: str
+    chosen: bool
+    reason: str
+    rule: str = ""
+    replicas: int | None = None
+    copy: Cell | None = None
+    overrides: tuple[Change, ...] = ()
+
+
+class DependencyStory(msgspec.Struct, frozen=True, rename="camel"):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    state: Literal["delivered", "pending", "failed", "missing", "not sent", "optional", "unknown"]
+    message: str
+
+
+class EventStory(msgspec.Struct, frozen=True, rename="camel"):
+    time: str
+    reason: str
+    message: str
+
+
+class Story(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """`findings` come worst first. `applied` and `healthy` speak of the current revision, on every cluster."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    state: State
+    summary: str
+    applied: bool
+    healthy: bool
+    ready: int | None
+    wanted: int | None
+    findings: tuple[Finding, ...]
+    policies: tuple[PolicyStory, ...]
+    required_by: tuple[str, ...]
+    placement: str
+    clusters: tuple[ClusterStory, ...]
+    health_rule: bool | None
+    dependencies: tuple[DependencyStory, ...]
+    events: tuple[EventStory, ...]
+    missing_rights: tuple[str, ...]
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.api_version, self.kind, self.namespace, self.name)

@@ -1,0 +1,49 @@
+"""Waiting until the current revision of an object is applied, or healthy, on every cluster."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Literal
+
+from escadre.errors import EscadreError
+from escadre.kube.client import Client
+from escadre.kube.errors import ApiError, Unreachable
+from escadre.operations.insight.board import watching
+from escadre.operations.insight.story import Story
+from escadre.operations.insight.targets import Target
+from escadre.operations.insight.why import why
+
+Goal = Literal["applied", "healthy"]
+
+# The object and its binding are watched. Policies, Works and the Lease are read again this often.
+_REREAD_SECONDS = 2.0
+
+
+def reached(story: Story, goal: Goal) -> bool:
+    return story.healthy if goal == "healthy" else story.applied
+
+
+async def wait_for(
+    client: Client, target: Target, goal: Goal, seconds: float, report: Callable[[Story], None]
+) -> Story:
+    """The last story, whether it reached the goal or not. It looks at least once, and outlasts an outage of the hub."""
+    deadline = asyncio.get_running_loop().time() + seconds
+    story, outage = await why(client, target), None
+    if reached(story, goal) or not seconds:
+        return story
+    report(story)
+    try:
+        async with asyncio.timeout_at(deadline), watching(client, only=target.ref) as board:
+            while not reached(story, goal):
+                await board.changed(_REREAD_SECONDS)
+                try:
+                    story, outage = await why(client, target), None
+                except (ApiError, Unreachable) as error:
+                    if isinstance(error, ApiError) and error.code < 500 and error.code != 429:
+                        raise
+                    outage = error
+                else:
+                    report(story)
+    except TimeoutError:
+        if outage:
+            raise EscadreError(f"timed out waiting for {target.ref}. {outage}") from None
+    return story

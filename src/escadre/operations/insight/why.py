@@ -1,0 +1,149 @@
+"""The story of one object, from policy to member, with what is wrong first."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from escadre.api.cluster import CLUSTERS
+from escadre.dialects.objects import Object
+from escadre.errors import EscadreError
+from escadre.kube.client import Client
+from escadre.operations.insight.claiming import UNCLAIMED, claim_findings, draft_binding, is_behind, policy_stories
+from escadre.operations.insight.delivery import copies, delivery_findings
+from escadre.operations.insight.evidence import Evidence, gather, why_down
+from escadre.operations.insight.needs import judge_needs
+from escadre.operations.insight.placement import Chapter, explain_placement, left_out
+from escadre.operations.insight.standing import Cell, State, totals
+from escadre.operations.insight.story import LEVELS, ClusterStory, EventStory, Finding, Story
+from escadre.operations.insight.targets import Target, closest
+from escadre.planning.affinity import listed
+from escadre.planning.overrides import Overridden
+from escadre.planning.status import is_complete
+
+STOPPED = Finding(
+    "problem",
+    "ControlPlaneStopped",
+    "The control plane is not running: changes go nowhere, and what the clusters last reported may be out of date.",
+    "Start it with `escadre run`, or `escadre up` for the sandbox.",
+)
+_MOST_EVENTS = 5
+
+
+async def why(client: Client, target: Target, cluster: str = "") -> Story:
+    found = await gather(client, target)
+    if cluster and cluster not in found.clusters and found.knows(CLUSTERS):
+        guess = closest(cluster, found.clusters)
+        hint = f"Did you mean {guess}?" if guess else f"It has {listed(sorted(found.clusters)) or 'none'}."
+        raise EscadreError(f"the fleet has no cluster {cluster}. {hint}")
+    return tell(found, cluster)
+
+
+def tell(found: Evidence, cluster: str = "") -> Story:
+    """Pure. With `cluster`, the findings and lines of the others are left out; the totals stay the whole object's."""
+    binding = found.binding or draft_binding(found)
+    down = {name: cause for name, each in found.clusters.items() if (cause := why_down(each))}
+    behind = is_behind(found) and not found.is_synced_namespace
+    chapter = explain_placement(found, binding) if binding else _without_binding(found)
+    cells = copies(found, down, behind=behind)
+    suffering = any(cell.state in ("unready", "degraded") for cell in cells)
+    needs = list(judge_needs(found.needs, binding, down, suffering=suffering)) if binding else []
+
+    complete = is_complete(found.binding) if found.binding else bool(cells)
+    applied = complete and chapter.settled and not behind and all(c.applied or c.state == "leaving" for c in cells)
+    findings = [
+        *([STOPPED] if found.running is False else []),
+        *claim_findings(found),
+        *chapter.findings,
+        *(finding for _, finding in needs if finding),
+        *(each for each in delivery_findings(found, cells) if not (behind and each.cause == "NotConfirmed")),
+    ]
+    if not applied and all(finding.level == "warning" for finding in findings):
+        findings.append(_still_on_its_way(found, cells))
+    state = _state(findings)
+    healthy = applied and found.running is not False and all(cell.state in ("healthy", "leaving") for cell in cells)
+
+    lines = _with_copies(found, chapter.clusters, cells)
+    if cluster:
+        lines = [line for line in lines if line.name == cluster]
+        findings = [each for each in findings if cluster in each.clusters or not each.clusters]
+        if binding and lines and not lines[0].chosen and chapter.settled:
+            findings.insert(0, left_out(found, binding, lines[0], "warning"))
+    ready, wanted = totals(binding, cells)
+    return Story(
+        **found.ref._asdict(),
+        state=state,
+        summary=_summary(found, cells) if state == "Healthy" else "",
+        applied=applied,
+        healthy=healthy,
+        ready=ready,
+        wanted=wanted,
+        findings=_worst_first(findings),
+        policies=tuple(policy_stories(found)),
+        required_by=tuple(parent.name for parent in binding.spec.required_by) if binding else (),
+        placement=chapter.sentence,
+        clusters=tuple(lines),
+        health_rule=found.health_rule,
+        dependencies=tuple(story for story, _ in needs),
+        events=() if state == "Healthy" else _warnings(found.events),
+        missing_rights=tuple(sorted(found.refused.values())),
+    )
+
+
+def _without_binding(found: Evidence) -> Chapter:
+    if not found.is_synced_namespace:
+        return Chapter("", [], [])
+    lines = [ClusterStory(name, True, "gets every Namespace of the hub") for name in sorted(found.clusters)]
+    return Chapter("A Namespace needs no policy.", lines, [])
+
+
+def _still_on_its_way(found: Evidence, cells: tuple[Cell, ...]) -> Finding:
+    if found.binding and found.binding.spec.required_by and not cells:
+        return Finding("waiting", "NotNeeded", "The workloads that need it are on no cluster.")
+    return Finding("waiting", "NotPickedUp", "The control plane has not reported on its current revision yet.")
+
+
+def _with_copies(found: Evidence, lines: list[ClusterStory], cells: tuple[Cell, ...]) -> list[ClusterStory]:
+    by_name = {cell.cluster: ClusterStory(cell.cluster, False, "is no longer chosen") for cell in cells}
+    by_name |= {line.name: line for line in lines}
+    for cell in cells:
+        rendered = found.rendered.get(cell.cluster)
+        changes = rendered.changes if isinstance(rendered, Overridden) else ()
+        by_name[cell.cluster] = replace(by_name[cell.cluster], copy=cell, overrides=changes)
+    return sorted(by_name.values(), key=lambda line: (not line.chosen, line.copy is None, line.name))
+
+
+def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Within a level, in the order of the object's way: an earlier cause explains the later ones."""
+    unique: dict[str, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: LEVELS.index(finding.level)):
+        unique.setdefault(finding.message, finding)
+    return tuple(unique.values())
+
+
+def _state(findings: list[Finding]) -> State:
+    problems = {finding.cause for finding in findings if finding.level == "problem"}
+    if problems - UNCLAIMED - {"Suspended", "LazyPolicy"}:
+        return "Failing"
+    if problems:
+        return "Unclaimed" if problems & UNCLAIMED else "Suspended"
+    return "Progressing" if any(finding.level == "waiting" for finding in findings) else "Healthy"
+
+
+def _summary(found: Evidence, cells: tuple[Cell, ...]) -> str:
+    if not cells:
+        return "It is scaled to 0, so no cluster runs it."
+    where = listed([cell.cluster for cell in cells])
+    if found.health_rule is False:
+        return f"It is applied on {where}. A {found.ref.kind} has no health rule, so applied counts as healthy."
+    return f"It is applied and healthy on {where}."
+
+
+def _warnings(events: list[Object]) -> tuple[EventStory, ...]:
+    stories = [
+        EventStory(
+            each.get("lastTimestamp") or each.get("eventTime") or "", each.get("reason", ""), each.get("message", "")
+        )
+        for each in events
+        if each.get("type") == "Warning"
+    ]
+    return tuple(sorted(stories, key=lambda story: story.time, reverse=True)[:_MOST_EVENTS])
