@@ -45,11 +45,10 @@ async def test_the_whole_story_of_a_healthy_workload(fleet, namespace):
         "  · PropagationPolicy shop/fallback also selects it, but its priority 0 is below 5\n"
         "\n"
         "Clusters\n"
-        "  Divided 3 replicas by static weight among 2 clusters.\n"
-        "  ✓ paris  2/2  has weight 2 of 3, and gets 2 of 3 replicas"
+        "  Divided 3 replicas by static weight among 2 clusters."
         "  [placement.replicaScheduling.weightPreference.staticWeightList]\n"
-        "  ✓ tokyo  1/1  has weight 1 of 3, and gets 1 of 3 replicas"
-        "  [placement.replicaScheduling.weightPreference.staticWeightList]\n"
+        "  ✓ paris  2/2  has weight 2 of 3, and gets 2 of 3 replicas\n"
+        "  ✓ tokyo  1/1  has weight 1 of 3, and gets 1 of 3 replicas\n"
         '                replace /spec/template/spec/containers/0/image: "asia.example/nginx:1.27"'
         "  [override shop/mirror, rule 0]\n"
         "  · ohio        is not among the clusters named: paris, tokyo  [placement.clusterAffinity.clusterNames]\n"
@@ -63,7 +62,7 @@ async def test_the_whole_story_of_a_healthy_workload(fleet, namespace):
     assert ohio["findings"][0]["message"].startswith("It is not sent to ohio, which is not among the clusters named")
 
     settings = await in_state(fleet, "cm/settings", namespace, "Healthy")
-    assert (settings["requiredBy"], settings["healthRule"]) == (["web-deployment"], False)
+    assert (settings["requiredBy"], settings["healthRule"]) == (["Deployment web"], False)
     assert "has no health rule" in settings["summary"]
     synced = await in_state(fleet, f"ns/{namespace}", "", "Healthy")
     assert {line["name"] for line in synced["clusters"] if line["copy"]["applied"]} == set(fleet.members)
@@ -137,7 +136,8 @@ async def test_a_strangers_object(fleet, namespace):
     await fleet.hub.apply(web, policy("web", namespace, web, placement=on("paris", "tokyo")))
     found = await leading(fleet, "deploy/web", namespace, "NotOurs")
     assert found["clusters"] == ["paris"]
-    assert "already exists on the member" in found["message"]
+    assert "not managed from this hub" in found["message"]
+    assert "conflictResolution: Overwrite" in found["remedy"]
 
 
 async def test_a_broken_override(fleet, namespace):

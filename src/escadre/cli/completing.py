@@ -61,8 +61,11 @@ def _offer(ctx: typer.Context, incomplete: str, ask: Callable[["Client"], Awaita
 
     async def work() -> list[str]:
         path = ctx.params.get("kubeconfig")
-        async with connect_hub(Path(path) if path else None, ctx.params.get("context")) as hub:
-            return await asyncio.wait_for(ask(hub), _PATIENCE)
+        async with (
+            asyncio.timeout(_PATIENCE),
+            connect_hub(Path(path) if path else None, ctx.params.get("context")) as hub,
+        ):
+            return await ask(hub)
 
     try:
         names = run(work())

@@ -1,5 +1,6 @@
 """`escadre why`, `status`, `wait` and `dashboard`."""
 
+import gc
 import re
 import sys
 from collections.abc import Coroutine
@@ -50,6 +51,7 @@ def why(
 ) -> None:
     """Explain where an object is and why, from policy to member. What is wrong comes first, with what to do."""
     name = _one(target)
+    _collect_rarely()
     from escadre.cli.why_text import story_lines
     from escadre.operations.insight.why import why as explain
 
@@ -81,6 +83,7 @@ def status(
     if target and all_namespaces:
         raise typer.BadParameter("one object is in one namespace; give -n, or leave out KIND/NAME", param_hint="-A")
     names = [_one(target)] if target else []
+    _collect_rarely()
     from escadre.cli import status_text, status_watch
     from escadre.operations.insight.board import watching
     from escadre.operations.insight.targets import fetch
@@ -148,7 +151,7 @@ def wait(
         print_data({"workloads": stories}, output)
     for story in stories:
         if not reached(story, goal.value):
-            heading = Line([("error: ", "bold red")], [(f"{story.ref} is not {goal} after {timeout}.", "")])
+            heading = Line([("error: ", "bold red")], [(f"{story.ref} is not {goal} after {seconds:g} s.", "")])
             errors.show([heading, *finding_lines(story.findings)])
         elif output is Format.TEXT:
             where = ", ".join(each.name for each in story.clusters if each.chosen) or "no cluster: it is scaled to 0"
@@ -218,6 +221,11 @@ async def _resolve(hub: "Client", names: list[tuple[str, str]], namespace: str |
 
     apis = await served_apis(hub)
     return [resolve(apis, kind, name, namespace or hub.endpoint.namespace) for kind, name in names]
+
+
+def _collect_rarely() -> None:
+    """Imports and long lists make many small objects without cycles, which would be scanned over and over."""
+    gc.set_threshold(200_000, 20, 50)
 
 
 def _run_watching(work: Coroutine[Any, Any, T]) -> T:

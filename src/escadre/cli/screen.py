@@ -16,7 +16,8 @@ Piece = tuple[str, Tone]
 # Names and messages come from users and members, and must not be able to steer the terminal or fake a line.
 _VISIBLE = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
 _ASCII = str.maketrans("✓✗…→·", "+x~>-")
-_LEAST_ROOM = 24
+_LEAST_ROOM = 48
+_INDENT = 4
 
 
 class Line(NamedTuple):
@@ -60,12 +61,13 @@ class Screen:
             lead, body = (Text.assemble(*((self._safe(text), tone) for text, tone in part)) for part in line)
             if lead.cell_len + body.cell_len <= width:
                 result.append(lead + body)
-            elif width - lead.cell_len >= _LEAST_ROOM:
+            elif width - lead.cell_len >= _LEAST_ROOM or lead.cell_len <= _INDENT < width:
                 first, *rest = body.wrap(console, width - lead.cell_len)
                 result += [lead + first, *(Text(" " * lead.cell_len) + more for more in rest)]
             else:
-                first, *rest = (lead + body).wrap(console, max(width - 4, 1))
-                result += [first, *(Text("    ") + more for more in rest)]
+                indent, room = Text(" " * _INDENT), max(width - _INDENT, 1)
+                first, *rest = ((lead if lead.plain.strip() else indent) + body).wrap(console, room)
+                result += [first, *(indent + more for more in rest)]
         for text in result:
             text.rstrip()
         return result

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from escadre.cli.screen import Line, Piece, Tone
 from escadre.operations.insight.standing import CELL_STATES, State
 from escadre.operations.insight.story import ClusterStory, Finding, Story
+from escadre.planning.affinity import listed
 from escadre.planning.overrides import HIDDEN, Change
 
 STATE_TONES: dict[State, Tone] = {
@@ -78,12 +79,14 @@ def _policies(story: Story) -> Iterator[Line]:
         tone: Tone = "" if each.outcome == "claims" else "dim"
         yield Line([_INDENT, _mark(each.outcome)], [(f"{each.kind} {each.name} {each.reason}", tone)])
     if story.required_by:
-        yield Line([_INDENT, _GOOD], [(f"It is a dependency of {', '.join(story.required_by)}", "")])
+        yield Line([_INDENT, _GOOD], [(f"It is a dependency of {listed(story.required_by, limit=10)}", "")])
 
 
 def _clusters(story: Story) -> Iterator[Line]:
+    rules = {each.rule for each in story.clusters if each.chosen}
+    shared = rules.pop() if story.placement and len(rules) == 1 else ""
     if story.placement:
-        yield Line([_INDENT], [(story.placement, "")])
+        yield Line([_INDENT], [(story.placement, ""), _rule(shared)])
     width = max((len(each.name) for each in story.clusters), default=0)
     count_width = max((len(_count(each)) for each in story.clusters), default=0)
 
@@ -97,16 +100,17 @@ def _clusters(story: Story) -> Iterator[Line]:
             alike[each.reason, each.rule].append(each.name)
             continue
         state = CELL_STATES[each.copy.state] if each.copy else "Progressing"
-        yield Line(lead(_mark(state), each.name, _count(each), "bold"), [(each.reason, ""), _rule(each.rule)])
+        rule = _rule("" if each.rule == shared else each.rule)
+        yield Line(lead(_mark(state), each.name, _count(each), "bold"), [(each.reason, ""), rule])
         if each.copy and each.copy.message:
             yield Line(under, [(each.copy.message, STATE_TONES[state])])
         for change in each.overrides:
             yield Line(under, [(_change(change), ""), (f"  [override {change.policy}, rule {change.rule}]", "dim")])
-    for (reason, rule), names in alike.items():
+    for (reason, field), names in alike.items():
         if len(names) > _MOST_ALIKE:
-            yield Line([_INDENT, _ASIDE], [(f"{', '.join(names)}: each {reason}", "dim"), _rule(rule)])
+            yield Line([_INDENT, _ASIDE], [(f"{', '.join(names)}: each {reason}", "dim"), _rule(field)])
         else:
-            yield from (Line(lead(_ASIDE, name, "", "dim"), [(reason, ""), _rule(rule)]) for name in names)
+            yield from (Line(lead(_ASIDE, name, "", "dim"), [(reason, ""), _rule(field)]) for name in names)
 
 
 def _count(cluster: ClusterStory) -> str:

@@ -13,6 +13,7 @@ from escadre.operations.insight.board import Board
 from escadre.operations.insight.evidence import why_down
 from escadre.operations.insight.standing import Row
 from escadre.operations.insight.why import STOPPED
+from escadre.planning.failover import EVICTIONS_PAUSED
 from escadre.planning.taints import describe_taint
 
 # A write is how a page that has gone away is noticed.
@@ -87,7 +88,8 @@ class Feed:
             sent, whole = rows, False
             while not news.is_set():
                 try:
-                    await asyncio.wait_for(news.wait(), _HEARTBEAT_SECONDS)
+                    async with asyncio.timeout(_HEARTBEAT_SECONDS):
+                        await news.wait()
                 except TimeoutError:
                     yield None
 
@@ -95,7 +97,7 @@ class Feed:
 def _card(cluster: Cluster) -> Card:
     spec, status = cluster.spec, cluster.status
     nodes, resources = status.node_summary or NodeSummary(), status.resource_summary or ResourceSummary()
-    paused = find_condition(status.conditions, "EvictionsPaused")
+    paused = find_condition(status.conditions, EVICTIONS_PAUSED)
     notes = [
         why_down(cluster),
         *(f"Tainted {describe_taint(taint)}" for taint in spec.taints),

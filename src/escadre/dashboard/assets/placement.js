@@ -41,7 +41,7 @@ function ribbons(stops) {
   let edge = (height - thickness) / 2;
   const paths = stops.map((cluster, index) => {
     const width = total && (thickness * shares[index]) / total;
-    const from = width ? edge + width / 2 : height / 2;
+    const from = edge + width / 2;
     const to = (index + 0.5) * ROW;
     edge += width;
     const d = `M0 ${from} C50 ${from} 50 ${to} 100 ${to}`;

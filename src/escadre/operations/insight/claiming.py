@@ -9,7 +9,7 @@ from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES, PROPAGATION_POLICIES, PropagationPolicy
 from escadre.dialects.objects import Key, labels_of
 from escadre.operations.insight.evidence import Evidence
-from escadre.operations.insight.near_misses import LIKELY
+from escadre.operations.insight.spelling import LIKELY
 from escadre.operations.insight.standing import is_released, lags, outline
 from escadre.operations.insight.story import Finding, Level, PolicyStory
 from escadre.planning.bindings import new_binding, with_policy

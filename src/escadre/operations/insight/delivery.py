@@ -12,9 +12,9 @@ from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES
 from escadre.api.work import Work
 from escadre.dialects.objects import dig
 from escadre.operations.insight.evidence import Evidence
-from escadre.operations.insight.standing import CELL_STATES, Cell, alike, cell_for, cells_of, sentence
+from escadre.operations.insight.standing import CELL_STATES, STRANGER, Cell, alike, cell_for, cells_of, sentence
 from escadre.operations.insight.story import Finding, Level
-from escadre.planning.failover import reports
+from escadre.planning.failover import EVICTIONS_PAUSED, reports
 from escadre.planning.overrides import Overridden, OverrideFailure
 from escadre.planning.status import entry_for
 
@@ -81,7 +81,7 @@ def delivery_findings(found: Evidence, cells: tuple[Cell, ...]) -> Iterator[Find
 def _side_notes(found: Evidence, cells: tuple[Cell, ...]) -> Iterator[Finding]:
     for cell in cells:
         cluster, work = found.clusters.get(cell.cluster), found.works.get(cell.cluster)
-        paused = find_condition(cluster.status.conditions, "EvictionsPaused") if cluster else None
+        paused = find_condition(cluster.status.conditions, EVICTIONS_PAUSED) if cluster else None
         if paused and paused.status == "True":
             message = f"Nothing is moved off {cell.cluster} for now: {paused.message}"
             yield Finding("warning", paused.type, message, clusters=(cell.cluster,))
@@ -99,8 +99,11 @@ def _advice(found: Evidence, cell: Cell) -> tuple[str, str]:
     match cell.state:
         case "failed" if _failure(found, name) or "override policy" in cell.message:
             return "OverrideFailed", "Correct that rule. Until then, what the cluster has stays as it is."
-        case "failed" if "not managed from this hub" in cell.message:
-            return "NotOurs", f"`escadre adopt` takes over what runs on {name} without a restart."
+        case "failed" if cell.message == STRANGER:
+            return (
+                "NotOurs",
+                f"Set spec.conflictResolution: Overwrite in the policy to take it over, or delete it on {name}.",
+            )
         case "failed":
             return "NotApplied", f"Correct the object, or what refuses it on {name}. It is tried again by itself."
         case "unreachable":

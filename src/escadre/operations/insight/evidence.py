@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from escadre.api import marks
-from escadre.api.binding import Binding
+from escadre.api.binding import RESOURCE_BINDINGS, Binding, RequiredBy
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.config import (
     INTERPRETER_CUSTOMIZATIONS,
@@ -14,7 +14,7 @@ from escadre.api.config import (
     InterpreterCustomization,
     InterpreterWebhookConfiguration,
 )
-from escadre.api.meta import find_condition
+from escadre.api.meta import find_condition, wire
 from escadre.api.names import execution_namespace, work_names
 from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES, OverridePolicy
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES, PROPAGATION_POLICIES, PropagationPolicy
@@ -24,11 +24,12 @@ from escadre.errors import EscadreError
 from escadre.kinds.interpreters import Interpreters, Needed, Replicas
 from escadre.kube.builtin import CRDS, EVENTS, PRIORITY_CLASSES
 from escadre.kube.client import Client
-from escadre.operations.insight.near_misses import LIKELY, Miss, near_misses
+from escadre.operations.insight.near_misses import Miss, near_misses
 from escadre.operations.insight.needs import Need, read_needs
 from escadre.operations.insight.reader import Reader, bindings_of, clock_offset, control_plane_runs, readable
+from escadre.operations.insight.spelling import LIKELY
 from escadre.operations.insight.targets import Target, fetch
-from escadre.planning.bindings import target_clusters
+from escadre.planning.bindings import target_clusters, template_of
 from escadre.planning.claims import holder
 from escadre.planning.dependencies import readable_dependencies
 from escadre.planning.matching import Choice, choose_policy
@@ -39,6 +40,7 @@ from escadre.planning.scope import Scope
 
 _MOST_MISSES = 3
 _MISSES_CHECKED = 12
+_MOST_PARENTS = 10
 
 
 class Policies(NamedTuple):
@@ -60,6 +62,7 @@ class Evidence:
     lacks_priority_class: bool = False
     clusters: dict[str, Cluster] = field(default_factory=dict)
     peers: list[Binding] = field(default_factory=list)
+    parents: dict[Key, Ref] = field(default_factory=dict)
     works: dict[str, Work] = field(default_factory=dict)
     rendered: dict[str, Overridden | OverrideFailure] = field(default_factory=dict)
     replicas: Replicas = field(default_factory=lambda: Replicas(0))
@@ -83,6 +86,11 @@ class Evidence:
         """A Namespace reaches every cluster with no policy and no binding."""
         plain = self.ref[:2] == ("v1", "Namespace") and not (self.binding or self.choice.winner)
         return plain and Scope().syncs(self.template)
+
+    def title_of(self, parent: RequiredBy) -> str:
+        """The workload's kind and name, or its binding's name if that was not read."""
+        workload = self.parents.get(Key(parent.namespace, parent.name))
+        return f"{workload.kind} {workload.name}" if workload else parent.name
 
     def knows(self, *resources: Resource) -> bool:
         return self.refused.keys().isdisjoint(resources)
@@ -114,6 +122,7 @@ async def gather(client: Client, target: Target) -> Evidence:
     await asyncio.gather(
         _read_misses(reader, target, found, policies.propagation),
         _read_for_scheduling(reader, found),
+        _read_parents(reader, found),
         _read_works(reader, found),
         _interpret(reader, target, found),
     )
@@ -164,6 +173,12 @@ async def _read_for_scheduling(reader: Reader, found: Evidence) -> None:
         found.peers = await reader.many(bindings_of(found.ref), Binding, found.ref.namespace)
 
 
+async def _read_parents(reader: Reader, found: Evidence) -> None:
+    keys = [Key(each.namespace, each.name) for each in found.binding.spec.required_by] if found.binding else []
+    stored = await asyncio.gather(*(reader.one(RESOURCE_BINDINGS, key) for key in keys[:_MOST_PARENTS] if all(key)))
+    found.parents = {parent.key: template_of(parent) for obj in stored if (parent := readable(obj, Binding))}
+
+
 async def _read_works(reader: Reader, found: Evidence) -> None:
     binding = found.binding
 
@@ -194,8 +209,8 @@ async def _interpret(reader: Reader, target: Target, found: Evidence) -> None:
         try:
             found.replicas = await interpreters.replicas(template)
             declared = await interpreters.dependencies(template)
-            known = [each.dependency for each in declared]
-            needed = (*declared, *(each for each in needed if each.dependency not in known))
+            known = [wire(each.dependency) for each in declared]
+            needed = (*declared, *(each for each in needed if wire(each.dependency) not in known))
             for name in sorted(target_clusters(binding.spec) & found.clusters.keys()) if binding else ():
                 assert binding is not None
                 source = Source(template, found.overrides)

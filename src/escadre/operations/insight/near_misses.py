@@ -1,7 +1,6 @@
 """Policies that would select a template but for one field. Whether a corrected one would is the matcher's to say."""
 
 from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,10 +9,8 @@ from escadre.api.meta import LabelSelector
 from escadre.api.policy import PropagationPolicy, ResourceSelector
 from escadre.dialects.objects import Key, Object, dig, labels_of, ref_of
 from escadre.dialects.selectors import holds
+from escadre.operations.insight.spelling import LIKELY, similarity
 from escadre.planning.matching import BY_KIND, matches, specificity
-
-LIKELY = 0.7
-"""A miss that is at least this close looks like a mistake."""
 
 
 class Miss(NamedTuple):
@@ -62,11 +59,11 @@ def _misses(template: Object, policy: PropagationPolicy, names: bool) -> Iterato
         elif fit(api_version=ref.api_version):
             reason = f"selects {ref.kind} in {selector.api_version}, but the hub has it as {ref.api_version}"
             yield Miss(policy, 1, "WrongApiVersion", reason, f"Set {path}.apiVersion to {ref.api_version}.")
-        elif fit(kind=ref.kind) and (closeness := _similarity(selector.kind, ref.kind)) >= 0.85:
+        elif fit(kind=ref.kind) and (closeness := similarity(selector.kind, ref.kind)) >= 0.85:
             reason = f"selects the kind {selector.kind}, which is spelt {ref.kind}"
             yield Miss(policy, closeness, "WrongKind", reason, f"Set {path}.kind to {ref.kind}.")
         elif selector.name:
-            if fit(name=ref.name) and (closeness := _similarity(selector.name, ref.name)) >= 0.6:
+            if fit(name=ref.name) and (closeness := similarity(selector.name, ref.name)) >= 0.6:
                 reason, remedy = f"selects the name {selector.name}, not {ref.name}", f"Set {path}.name to {ref.name}."
                 yield Miss(policy, closeness + 0.1, "WrongName", reason, remedy, Key(ref.namespace, selector.name))
         elif selector.label_selector and fit(name=ref.name) and (unmet := _unmet(selector.label_selector, template)):
@@ -105,9 +102,9 @@ def _label_miss(key: str, operator: str, values: tuple[str, ...], template: Obje
         return 0.5, f"leaves out objects with the label {key}={labels.get(key)}"
     wants = f"wants the label {key}={' or '.join(values)}" if values else f"wants the label {key}"
     if key in labels:
-        closeness = max((_similarity(value, labels[key]) for value in values), default=0)
+        closeness = max((similarity(value, labels[key]) for value in values), default=0)
         return closeness, f"{wants}, but the object has {key}={labels[key]}"
-    closeness, other = max(((_similarity(key, other), other) for other in labels), default=(0, ""))
+    closeness, other = max(((similarity(key, other), other) for other in labels), default=(0, ""))
     if closeness >= 0.6 and operator == "In" and labels[other] in values:
         return max(closeness, 0.9), f"{wants}, but the object has {other}={labels[other]}"
     if holds(operator, values, _pod_labels(template).get(key)):
@@ -120,9 +117,3 @@ def _label_miss(key: str, operator: str, values: tuple[str, ...], template: Obje
 def _pod_labels(template: Object) -> Object:
     labels = dig(template, "spec", "template", "metadata", "labels")
     return labels if isinstance(labels, dict) else {}
-
-
-def _similarity(one: str, other: str) -> float:
-    one, other = one.lower(), other.lower()
-    # Swapped letters are the commonest slip, and in a short word the ratio makes too much of them.
-    return 0.9 if one != other and sorted(one) == sorted(other) else SequenceMatcher(None, one, other).ratio()

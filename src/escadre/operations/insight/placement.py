@@ -10,12 +10,12 @@ from escadre.api.binding import Binding
 from escadre.api.cluster import CLUSTERS
 from escadre.api.placement import ClusterAffinity, Placement
 from escadre.operations.insight.evidence import Evidence, why_down
+from escadre.operations.insight.spelling import closest
 from escadre.operations.insight.standing import scheduling_failure, sentence
 from escadre.operations.insight.story import ClusterStory, Finding, Level
-from escadre.operations.insight.targets import closest
 from escadre.planning.affinity import listed
 from escadre.planning.bindings import target_clusters
-from escadre.planning.placing import open_to, peers_of, place, request_for, scheduling_suspended, why_not_ours
+from escadre.planning.placing import has_finished, peers_of, place, request_for, scheduling_suspended, why_not_ours
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.scheduling import Placed, Unplaced, Verdict, schedule, view
 from escadre.planning.scheduling.candidates import is_workload
@@ -41,6 +41,8 @@ def explain_placement(found: Evidence, binding: Binding) -> Chapter:
     if cause := why_not_ours(binding):
         findings = [] if spec.clusters or cause.startswith("no policy") else [_not_ours(binding, cause)]
         return Chapter(f"Escadre does not place it: {cause}.", _lines(found, binding, ()), findings)
+    if has_finished(found.template):
+        return Chapter("It has ended, so it is not moved: that would run it again.", _lines(found, binding, ()), [])
     failure = scheduling_failure(binding)
     if failure and failure.reason == "WaitingForDefinition":
         return Chapter("", [], [Finding("waiting", failure.reason, f"It is {failure.message}.")])
@@ -48,11 +50,10 @@ def explain_placement(found: Evidence, binding: Binding) -> Chapter:
         findings = [Finding("problem", failure.reason, f"It cannot be placed. {failure.message}")] if failure else []
         return Chapter("", _lines(found, binding, ()), findings)
 
-    clusters = [with_automatic_taints(cluster, found.now) for cluster in found.clusters.values()]
-    fleet = open_to(binding, [view(cluster) for cluster in clusters], clusters, found.now)
+    fleet = [view(with_automatic_taints(cluster, found.now)) for cluster in found.clusters.values()]
     peers = peers_of(binding, found.peers)
     due = place(binding, fleet, peers, {}, found.now).result
-    decision = due or schedule(request_for(binding, peers, {}), fleet)
+    decision = due or schedule(request_for(binding, peers, {}, found.now), fleet)
     agrees = isinstance(decision, Placed) and set(decision.clusters) == set(spec.clusters)
     if isinstance(due, Unplaced):
         kept = "It keeps the clusters that it had." if spec.clusters else ""
@@ -91,7 +92,9 @@ def _lines(found: Evidence, binding: Binding, verdicts: Sequence[Verdict]) -> li
     lines = []
     for name in sorted(found.clusters.keys() | target_clusters(spec)):
         verdict = judged.get(name)
-        parents = [parent.name for parent in spec.required_by if any(each.name == name for each in parent.clusters)]
+        parents = [
+            found.title_of(parent) for parent in spec.required_by if any(each.name == name for each in parent.clusters)
+        ]
         if name in shares and verdict and verdict.chosen:
             lines.append(ClusterStory(name, True, verdict.message, verdict.rule, shares[name]))
         elif name in shares:

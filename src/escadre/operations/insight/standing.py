@@ -1,5 +1,6 @@
 """How one object stands on each of its clusters. Pure, and needs no more than the binding, which a tenant may read."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -32,6 +33,8 @@ CELL_STATES: dict[CellState, State] = {
     "healthy": "Healthy",
 }
 """The worst first, each with what it makes of the whole object."""
+
+STRANGER = "already has an object of this name, which is not managed from this hub and is left alone"
 
 # A binding's report has one field for what went wrong and for what is merely awaited; only the words differ.
 _AWAITED = ("waiting for ", "the cluster has not reported")
@@ -164,6 +167,8 @@ def cell_for(entry: AggregatedStatus, share: int | None, down: Mapping[str, str]
         state, message = "pending", f"is {said}"
     elif not said or said.startswith(_AWAITED):
         state, message = "pending", "has not confirmed the current revision yet"
+    elif "is not managed from this hub" in said:
+        state, message = "failed", STRANGER
     else:
         state, message = "failed", f"does not have the current revision: {said.rpartition(' manifests applied. ')[2]}"
     return Cell(name, state, message, entry.applied, ready, wanted)
@@ -189,7 +194,7 @@ def _summary(binding: Binding, cells: tuple[Cell, ...], behind: bool) -> tuple[S
     if failure := scheduling_failure(binding):
         if failure.reason == "WaitingForDefinition":
             return "Progressing", failure.message
-        return "Failing", f"cannot be placed: {failure.message}"
+        return "Failing", f"it cannot be placed: {_gist(failure.message)}"
     if not cells and binding.spec.placement and (cause := why_not_ours(binding)):
         return "Suspended" if scheduling_suspended(binding) else "Progressing", cause
     worst = min(cells, key=lambda cell: list(CELL_STATES).index(cell.state), default=None)
@@ -198,6 +203,12 @@ def _summary(binding: Binding, cells: tuple[Cell, ...], behind: bool) -> tuple[S
     if not cells and binding.spec.required_by:
         return "Progressing", "the workloads that need it are on no cluster"
     return ("Healthy", "") if is_complete(binding) else ("Progressing", "it is being placed")
+
+
+def _gist(failure: str) -> str:
+    """The scheduler's first sentence, without the policy field that closes it."""
+    first = re.sub(r" \(placement\.\S+\)$", "", failure.partition(". ")[0].rstrip("."))
+    return first[:1].lower() + first[1:]
 
 
 def _status(entry: AggregatedStatus | None) -> Object | None:

@@ -1,7 +1,5 @@
 """From the KIND/NAME that a user types to an object on the hub, or to what they may have meant."""
 
-import difflib
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from escadre.api.binding import RESOURCE_BINDINGS
@@ -10,6 +8,7 @@ from escadre.errors import EscadreError
 from escadre.kube.client import Client
 from escadre.kube.discovery import Apis
 from escadre.operations.insight.reader import Reader, keys_of
+from escadre.operations.insight.spelling import closest
 from escadre.planning.affinity import listed
 
 
@@ -57,7 +56,3 @@ async def fetch(client: Client, target: Target) -> Object:
     else:
         hint = f"Apply it to the hub at {client.endpoint.server}, not to a member."
     raise Absent(f"the hub has no {ref}. {hint}")
-
-
-def closest(word: str, candidates: Iterable[str]) -> str:
-    return next(iter(difflib.get_close_matches(word, sorted(candidates), n=1, cutoff=0.7)), "")

@@ -13,9 +13,10 @@ from escadre.operations.insight.delivery import copies, delivery_findings
 from escadre.operations.insight.evidence import Evidence, gather, why_down
 from escadre.operations.insight.needs import judge_needs
 from escadre.operations.insight.placement import Chapter, explain_placement, left_out
+from escadre.operations.insight.spelling import closest
 from escadre.operations.insight.standing import Cell, State, totals
 from escadre.operations.insight.story import LEVELS, ClusterStory, EventStory, Finding, Story
-from escadre.operations.insight.targets import Target, closest
+from escadre.operations.insight.targets import Target
 from escadre.planning.affinity import listed
 from escadre.planning.overrides import Overridden
 from escadre.planning.status import is_complete
@@ -26,7 +27,8 @@ STOPPED = Finding(
     "The control plane is not running: changes go nowhere, and what the clusters last reported may be out of date.",
     "Start it with `escadre run`, or `escadre up` for the sandbox.",
 )
-_MOST_EVENTS = 5
+# The findings say these things as they are now, and an event says them as they were.
+_TOLD_AFRESH = {"ScheduleBindingFailed", "SyncWorkFailed", "ApplyOverridePolicyFailed", "DependencyMissing"}
 
 
 async def why(client: Client, target: Target, cluster: str = "") -> Story:
@@ -79,7 +81,7 @@ def tell(found: Evidence, cluster: str = "") -> Story:
         wanted=wanted,
         findings=_worst_first(findings),
         policies=tuple(policy_stories(found)),
-        required_by=tuple(parent.name for parent in binding.spec.required_by) if binding else (),
+        required_by=tuple(map(found.title_of, binding.spec.required_by)) if binding else (),
         placement=chapter.sentence,
         clusters=tuple(lines),
         health_rule=found.health_rule,
@@ -139,11 +141,12 @@ def _summary(found: Evidence, cells: tuple[Cell, ...]) -> str:
 
 
 def _warnings(events: list[Object]) -> tuple[EventStory, ...]:
+    """The latest of each reason."""
     stories = [
         EventStory(
             each.get("lastTimestamp") or each.get("eventTime") or "", each.get("reason", ""), each.get("message", "")
         )
         for each in events
-        if each.get("type") == "Warning"
+        if each.get("type") == "Warning" and each.get("reason") not in _TOLD_AFRESH
     ]
-    return tuple(sorted(stories, key=lambda story: story.time, reverse=True)[:_MOST_EVENTS])
+    return tuple({story.reason: story for story in sorted(stories, key=lambda story: story.time)}.values())
