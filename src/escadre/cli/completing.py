@@ -6,21 +6,20 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from escadre.cli.options import connect_hub, run
+from escadre.cli.options import connect_hub
 from escadre.errors import EscadreError
 
 if TYPE_CHECKING:
+    from escadre.dialects.objects import Resource
     from escadre.kube.client import Client
 
-_PATIENCE = 2
+_PATIENCE = 3
 
 
 def complete_target(ctx: typer.Context, incomplete: str) -> list[str]:
     """Once a single kind fits, its objects are offered: a shell would put a space after a bare `deployment/`."""
 
     async def ask(hub: "Client") -> list[str]:
-        from escadre.operations.insight.reader import keys_of
-
         apis, (word, slash, _) = await hub.discovery.refresh(), incomplete.partition("/")
         if slash:
             kinds = [word]
@@ -31,10 +30,10 @@ def complete_target(ctx: typer.Context, incomplete: str) -> list[str]:
             kinds = kinds if word else ["deployment", "statefulset", "daemonset", "job", "cronjob", "service"]
         namespace = ctx.params.get("namespace") or hub.endpoint.namespace
         return [
-            f"{kind}/{key.name}"
+            f"{kind}/{name}"
             for kind in kinds
             if (resource := apis.lookup(kind))
-            for key in await keys_of(hub, resource, namespace)
+            for name in await _listed(hub, resource, namespace)
         ]
 
     return _offer(ctx, incomplete, ask)
@@ -49,10 +48,16 @@ def complete_namespace(ctx: typer.Context, incomplete: str) -> list[str]:
 
 
 async def _names(hub: "Client", kind: str) -> list[str]:
-    from escadre.operations.insight.reader import keys_of
-
     resource = (await hub.discovery.refresh()).lookup(kind)
-    return [key.name for key in await keys_of(hub, resource)] if resource else []
+    return await _listed(hub, resource) if resource else []
+
+
+async def _listed(hub: "Client", resource: "Resource", namespace: str = "") -> list[str]:
+    pages = hub.pages(resource, namespace, metadata_only=True)
+    try:
+        return [obj["metadata"]["name"] async for page in pages for obj in page.items]
+    except EscadreError:
+        return []
 
 
 def _offer(ctx: typer.Context, incomplete: str, ask: Callable[["Client"], Awaitable[list[str]]]) -> list[str]:
@@ -62,13 +67,13 @@ def _offer(ctx: typer.Context, incomplete: str, ask: Callable[["Client"], Awaita
     async def work() -> list[str]:
         path = ctx.params.get("kubeconfig")
         async with (
-            asyncio.timeout(_PATIENCE),
             connect_hub(Path(path) if path else None, ctx.params.get("context")) as hub,
+            asyncio.timeout(_PATIENCE),
         ):
             return await ask(hub)
 
     try:
-        names = run(work())
+        names = asyncio.run(work())
     except (EscadreError, TimeoutError):
         return []
     # Some kinds allow any character in a name, and what is offered here lands on a command line.

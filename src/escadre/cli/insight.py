@@ -230,6 +230,7 @@ def _collect_rarely() -> None:
 
 def _run_watching(work: Coroutine[Any, Any, T]) -> T:
     """A watch's failures are part of the answer, so their log lines are dropped. Real errors go to stderr."""
+    import asyncio
     import logging
 
     import structlog
@@ -239,4 +240,5 @@ def _run_watching(work: Coroutine[Any, Any, T]) -> T:
         wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
-    return run(work)
+    # Not uvloop, which prints a traceback when a watch is cancelled in the middle of its TLS handshake.
+    return asyncio.run(work)

@@ -207,7 +207,10 @@ def _summary(binding: Binding, cells: tuple[Cell, ...], behind: bool) -> tuple[S
 
 def _gist(failure: str) -> str:
     """The scheduler's first sentence, without the policy field that closes it."""
-    first = re.sub(r" \(placement\.\S+\)$", "", failure.partition(". ")[0].rstrip("."))
+    first, *clusters = failure.rstrip(".").split(". ")
+    if clusters and first.endswith("cluster affinity constraint") and "," not in first:
+        return f"no cluster fits the policy's affinity; {clusters[0]}"
+    first = re.sub(r" \(placement\.\S+\)$", "", first)
     return first[:1].lower() + first[1:]
 
 

@@ -1,0 +1,41 @@
+import io
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from escadre.cli.main import app
+from escadre.cli.screen import Line, Screen
+from harness.commands import command
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["why", "web"], "'web' is not KIND/NAME"),
+        (["why", "deploy/"], "'deploy/' is not KIND/NAME"),
+        (["why", "deploy/a/b"], "is not KIND/NAME"),
+        (["why", "deploy/a", "deploy/b"], "give one object"),
+        (["status", "deploy/web", "-A"], "one object is in one namespace"),
+        (["wait", "deploy/web", "--for", "ready"], "'applied', 'healthy'"),
+        *((["wait", "deploy/web", f"--timeout={time}"], "is not a time") for time in ("soon", "", "-1", "1m30", "5d")),
+    ],
+)
+def test_wrong_usage_is_named_before_any_hub_is_asked(args, words):
+    result = CliRunner().invoke(app, [*args, "--kubeconfig=/nowhere"])
+    assert result.exit_code == 2
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("encoding", "expected"), [("utf-8", "✗ é\\x1b[2J\\nok\n"), ("ascii", "x \\xe9\\x1b[2J\\nok\n")]
+)
+def test_a_message_cannot_steer_the_terminal_or_fake_a_line(encoding, expected):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
+    Screen(stream).show([Line([("✗ ", "bold red")], [("é\x1b[2J\nok", "")])])
+    assert stream.buffer.getvalue().decode() == expected
+
+
+async def test_the_commands_load_nothing_heavy_until_they_run():
+    loaded = await command(sys.executable, "-c", "import sys, escadre.cli.insight; print(*sys.modules)")
+    assert not {"aiohttp", "msgspec", "rich", "asyncio"} & set(loaded.out.split())
