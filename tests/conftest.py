@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from escadre.sandbox import lifecycle
+from escadre.sandbox import folder, lifecycle
 from escadre.sandbox.binaries import helm_binary
 from harness.fleet import Fleet
 from harness.manifests import named
@@ -49,6 +49,25 @@ async def fleet(servers):
     written = "".join(log.read_bytes()[size:].decode() for log, size in known.items())
     print(written)
     assert "Traceback" not in written
+
+
+@pytest.fixture(scope="session")
+async def spare(servers):
+    """A plain API server that is in no fleet, and has no controllers at all."""
+    sandbox = servers.sandbox
+    ports = sandbox.ports | {"dublin": folder.spare_port(set(sandbox.ports.values()))}
+    wider = Fleet(folder.Sandbox(sandbox.folder, folder.State(1, ports)))
+    await wider.stop_server("dublin")
+    await wider.start_server("dublin")
+    yield wider.members["dublin"]
+    await wider.close()
+    await wider.stop_server("dublin")
+
+
+@pytest.fixture(params=["paris", "ohio"], ids=["push", "pull"])
+def member(request, fleet):
+    """Runs a story once in each mode."""
+    return fleet.members[request.param]
 
 
 @pytest.fixture

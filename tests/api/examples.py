@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from escadre.api.catalog import SERVED
+from escadre.api.catalog import INSTALLED
 
 RECORDED = [json.loads(line) for line in (Path(__file__).parent / "admission.jsonl").read_text().splitlines()]
 
@@ -17,13 +17,42 @@ VARIABLES = {"annotations": {"escadre.io/variables": "true"}}
 
 
 def make(kind, metadata=None, **fields):
-    resource = next(each.resource for each in SERVED if each.resource.kind == kind)
+    resource = next(each.resource for each in INSTALLED if each.resource.kind == kind)
     metadata = {"name": "sample", **({"namespace": "default"} if resource.namespaced else {}), **(metadata or {})}
     return {"apiVersion": resource.api_version, "kind": kind, "metadata": metadata, **fields}
 
 
 def policy(metadata=None, kind="PropagationPolicy", **spec):
     return make(kind, metadata, spec={"resourceSelectors": [WEB], **spec})
+
+
+def taint_policy(**taint):
+    return make("ClusterTaintPolicy", spec={"taints": [{"key": "down", "effect": "NoExecute", **taint}]})
+
+
+def shared(metadata=None, **spec):
+    return make("MultiClusterService", metadata, spec={"types": ["CrossCluster"], **spec})
+
+
+def staged(*stages, **spec):
+    return make(
+        "RolloutPolicy", spec={"resourceSelectors": [WEB], "stages": [{"name": "a", **s} for s in stages], **spec}
+    )
+
+
+def manifest_work(*metadata, **spec):
+    manifests = [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", **each}} for each in metadata]
+    return make("ManifestWork", spec={"workload": {"manifests": manifests}, **spec})
+
+
+def configured(**option):
+    return manifest_work(
+        {}, manifestConfigs=[{"resourceIdentifier": {"resource": "configmaps", "name": "a"}, **option}]
+    )
+
+
+def managed_by(name):
+    return {"type": "ServerSideApply", "serverSideApply": {"fieldManager": name}}
 
 
 def placed(**placement):
@@ -296,10 +325,47 @@ PAIRS = [
         hooks({"interpreterContextVersions": ["v2", "v1alpha1"]}),
     ),
     ("interpreterContextVersions", hooks({"interpreterContextVersions": ["v1alpha1"] * 2}), hooks({})),
+    ("key", taint_policy(key="a b"), taint_policy(key="a/b")),
+    ("value", taint_policy(value="a b"), taint_policy(value="a")),
+    (
+        "workloads",
+        make("WorkloadRebalancer", spec={"workloads": []}),
+        make("WorkloadRebalancer", spec={"workloads": [WEB]}),
+    ),
+    ("name", shared({"name": "1st"}), shared({"name": "first"})),
+    ("types", shared(types=["CrossCluster", "LoadBalancer"]), shared(types=["LoadBalancer"] * 2)),
+    ("ports", shared(ports=[{"name": "a", "port": 1}] * 2), shared(ports=[{"port": 1}] * 2)),
+    ("port", shared(ports=[{"port": 65536}]), shared(ports=[{"port": 65535}])),
+    ("name", shared(ports=[{"name": "A", "port": 1}]), shared(ports=[{"name": "a", "port": 1}])),
+    ("name", shared(consumerClusters=[{"name": "Paris"}]), shared(providerClusters=[{"name": "paris"}])),
+    ("stages", staged(), staged({})),
+    ("stages", staged({}, {}), staged({}, {"name": "rest"})),
+    ("name", staged({"name": "(others)"}), staged({"name": "others"})),
+    ("soakSeconds", staged({"soakSeconds": -1}), staged({"soakSeconds": 0})),
+    ("maxConcurrent", staged({"maxConcurrent": -1}), staged({"maxConcurrent": 1})),
+    ("approval", staged({"approval": "manual"}), staged({"approval": "Manual"})),
+    ("onFailure", staged({}, onFailure="Retry"), staged({}, onFailure="Rollback")),
+    ("namespace", staged({}, resourceSelectors=[WEB | {"namespace": "other"}]), staged({})),
+    ("manifests", manifest_work(), manifest_work({})),
+    ("manifests", manifest_work({"name": ""}), manifest_work({"name": "b"})),
+    ("manifests", manifest_work({"generateName": "a-"}), manifest_work({"generateName": ""})),
+    ("manifests", manifest_work({}, {}), manifest_work({}, {"namespace": "other"})),
+    ("serviceAccount", manifest_work({}, executor={"subject": {"type": "ServiceAccount"}}), manifest_work({})),
+    (
+        "fieldManager",
+        configured(updateStrategy=managed_by("mine")),
+        configured(updateStrategy=managed_by("work-agent-a")),
+    ),
+    (
+        "condition",
+        configured(conditionRules=[{"type": "CEL", "condition": ""}]),
+        configured(conditionRules=[{"type": "CEL", "condition": "Ready"}]),
+    ),
 ]
 
 # An object that gets one warning, and a near neighbour that gets none.
 WARNED = [
+    (shared(range={"clusterNames": ["paris"]}), shared()),
     (policy(kind="ClusterPropagationPolicy", association=True), policy(association=False)),
     (cluster(impersonatorSecretRef=SECRET), cluster(secretRef=SECRET)),
     (binding(components=[{"name": "a", "replicas": 1}]), binding(components=[])),

@@ -2,7 +2,10 @@
 
 import asyncio
 
+from escadre.sandbox.binaries import kubernetes_binaries
 from escadre.sandbox.lifecycle import CONTROL_PLANE, start_agent, start_control_plane
+from escadre.sandbox.location import api_server_process
+from escadre.sandbox.servers import Servers
 from harness.commands import ESCADRE, command
 from harness.kube import Kube
 
@@ -64,6 +67,12 @@ class Fleet:
     async def close(self):
         for cluster in (self.hub, *self.members.values()):
             await cluster.client.close()
+
+    async def stop_server(self, cluster):
+        self.sandbox.processes.stop([api_server_process(cluster)], grace=0)
+
+    async def start_server(self, cluster):
+        await Servers(self.sandbox, await kubernetes_binaries(print)).start_api_servers([cluster], durable=False)
 
     async def escadre(self, *args, env=None, **options):
         places = {"KUBECONFIG": str(self.hub.kubeconfig), "ESCADRE_HOME": str(self.sandbox.folder)}

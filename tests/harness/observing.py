@@ -63,3 +63,21 @@ async def caught_up(fleet, namespace):
     marker = config_map(name, namespace)
     await fleet.hub.apply(marker, policy(name, namespace, marker, priority=1000))
     await fully_applied(fleet, f"{name}-configmap", namespace)
+
+
+async def cluster_condition(fleet, name, kind="Ready"):
+    conditions = await field(fleet.hub, "Cluster", name, "", "status", "conditions")
+    return next((each for each in conditions or () if each["type"] == kind), {})
+
+
+async def readiness(fleet, name, status):
+    async def reached():
+        found = await cluster_condition(fleet, name)
+        return found if found.get("status") == status else None
+
+    return await eventually(reached)
+
+
+async def images(fleet, name, namespace):
+    copies = await fleet.copies("Deployment", name, namespace)
+    return {cluster: obj["spec"]["template"]["spec"]["containers"][0]["image"] for cluster, obj in copies.items()}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from escadre.api import marks
-from escadre.api.catalog import SERVED, Served
+from escadre.api.catalog import INSTALLED, Served
 from escadre.api.cluster import CLUSTERS
 from escadre.api.rules.rule import Rule
 from escadre.api.rules.unhonoured import UNHONOURED
@@ -26,7 +26,7 @@ class Guard(NamedTuple):
 
 
 def guards() -> Iterator[Guard]:
-    for kind in SERVED:
+    for kind in INSTALLED:
         yield from _kind_guards(kind)
     yield _deletion_protection()
     yield _unique_cluster_id()

@@ -2,13 +2,27 @@
 
 from typing import Any, NamedTuple
 
-from escadre.api import binding, cluster, config, manifestwork, override, policy, rebalancer, tainting, work
+from escadre.api import (
+    binding,
+    cluster,
+    config,
+    manifestwork,
+    override,
+    policy,
+    rebalancer,
+    rollout,
+    services,
+    tainting,
+    work,
+)
 from escadre.api.manifestwork_rules import MANIFEST_WORK_RULES
 from escadre.api.meta import Stored
 from escadre.api.rules.clusters import CLUSTER_RULES, TAINT_POLICY_RULES
 from escadre.api.rules.overriding import CLUSTER_OVERRIDE_RULES, OVERRIDE_RULES
 from escadre.api.rules.propagation import CLUSTER_POLICY_RULES, POLICY_RULES
 from escadre.api.rules.rule import Rule
+from escadre.api.rules.selecting import OWN_NAMESPACE, SELECTOR_RULES
+from escadre.api.rules.services import MULTI_CLUSTER_SERVICE_RULES
 from escadre.api.rules.webhooks import WEBHOOK_RULES
 from escadre.dialects.objects import Resource
 
@@ -38,6 +52,16 @@ SERVED = (
         manifestwork.ManifestWork,
         rules=tuple(r for r in MANIFEST_WORK_RULES if "dyn(null)" not in r.cel),
     ),
+    Served(services.MULTI_CLUSTER_SERVICES, services.MultiClusterService, "mcs", MULTI_CLUSTER_SERVICE_RULES),
+    Served(rollout.ROLLOUT_POLICIES, rollout.RolloutPolicy, "rop", (*SELECTOR_RULES, OWN_NAMESPACE)),
+    Served(rollout.ROLLOUTS, rollout.Rollout),
+)
+
+# Besides those, two kinds that are propagated like any template.
+INSTALLED = (
+    *SERVED,
+    Served(services.SERVICE_EXPORTS, services.ServiceExport, "svcex"),
+    Served(services.SERVICE_IMPORTS, services.ServiceImport, "svcim"),
 )
 
 

@@ -46,6 +46,7 @@ APPLIED_CLUSTER_OVERRIDES = "policy.karmada.io/applied-cluster-overrides"
 LEGACY_INSTRUCTION = "propagation.karmada.io/instruction"
 NAMESPACE_SYNC = "escadre.io/namespace-sync"
 RENDERED_FROM = "escadre.io/rendered-from"
+REVISION = "escadre.io/revision"
 
 # On member objects.
 MANAGED = "karmada.io/managed"

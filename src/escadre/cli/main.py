@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from escadre import __version__
-from escadre.cli import adopt, clusters, insight, install, moving, plan, registration, run, sandbox
+from escadre.cli import adopt, clusters, insight, install, moving, plan, registration, rollout, run, sandbox
 from escadre.errors import EscadreError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (sandbox, install, run, clusters, registration, plan, insight, moving, adopt):
+for commands in (sandbox, install, run, clusters, registration, plan, insight, moving, rollout, adopt):
     app.add_typer(commands.app)
 
 

@@ -9,23 +9,27 @@ from escadre.api.names import cluster_of
 from escadre.api.override import OverridePolicy
 from escadre.api.work import Work
 from escadre.dialects.objects import Identity, Key, Object, ref_of
+from escadre.errors import EscadreError
 from escadre.hub.dependencies import HeadStart, is_needed_by_others
-from escadre.hub.dispatch import Dispatcher
+from escadre.hub.dispatch import Dispatcher, Pass
 from escadre.hub.fleet import Fleet
+from escadre.hub.rollouts import Rollouts
 from escadre.hub.scheduler import Scheduler
 from escadre.hub.settling import Settler
 from escadre.hub.state import Hub, kind_of
 from escadre.hub.stores import present
 from escadre.hub.works import work_keys
 from escadre.kube.controller import Controller, Retry
+from escadre.kube.errors import AlreadyExists, Conflict, NotFound
 from escadre.planning.bindings import (
     expected_clusters,
     finalizer,
     own_template,
+    target_clusters,
     template_of,
     with_finalizer,
 )
-from escadre.planning.claims import fingerprint, recorded_fingerprint
+from escadre.planning.claims import fingerprint, is_held_back, recorded_fingerprint
 from escadre.planning.dependencies import attached_parents
 from escadre.planning.rendering import autoscaler_target, binding_of
 from escadre.planning.status import Delivery
@@ -37,6 +41,7 @@ class Bindings:
         self._settler = settler
         self.controller = Controller("bindings", self._reconcile, workers=16)
         self._head_start = HeadStart(hub, self._wake_after)
+        self._rollouts = Rollouts(hub, self._wake_after)
         self._dispatcher = Dispatcher(hub, self._head_start)
         hub.works.add_index("autoscales", _autoscaled)
         hub.bindings.subscribe(self._binding_changed)
@@ -58,8 +63,8 @@ class Bindings:
     def _wake_after(self, key: Key, seconds: float) -> None:
         if seconds:
             self.controller.add_after(key, seconds)
-        elif binding := self._hub.bindings.get(key):
-            self._wake(binding)
+        else:
+            self.controller.add(key, priority=self._hub.urgency(self._hub.bindings.get(key)))
 
     def _wake_template(self, template: Identity) -> None:
         for binding in self._hub.bindings.lookup("template", template):
@@ -84,12 +89,9 @@ class Bindings:
 
     def _template_changed(self, old: Object | None, new: Object | None) -> None:
         # The claims reconciler passes on any change of content, through the binding.
-        if old is None or new is None or fingerprint(old) == fingerprint(new) or not self._followed(new):
-            self._wake_template(ref_of(present(new, old)[0]).identity)
-
-    def _followed(self, template: Object) -> bool:
-        bindings = self._hub.bindings.lookup("template", ref_of(template).identity)
-        return all(recorded_fingerprint(each) not in (None, fingerprint(template)) for each in bindings)
+        for binding in self._hub.bindings.lookup("template", ref_of(present(new, old)[0]).identity):
+            if old is None or new is None or fingerprint(old) == fingerprint(new) or not is_held_back(binding, new):
+                self._wake(binding)
 
     def _override_changed(self, old: OverridePolicy | None, new: OverridePolicy | None) -> None:
         hub = self._hub
@@ -110,6 +112,8 @@ class Bindings:
         if binding is None or binding.deleting:
             hub.deliveries.forget(key)
             self._head_start.forget(key)
+            if key not in hub.bindings.home(key).unreadable:
+                await self._rollouts.discard(key)
             if binding is not None:
                 await self._finalize(binding)
             return
@@ -120,7 +124,17 @@ class Bindings:
         binding, decision, dependency_error = await self._settler.settle(binding, binding, template)
         if binding.spec != decision.binding.spec:
             return  # admission changed it, and that change has queued the key again
-        result = await self._dispatcher.dispatch(binding, template)
+        try:
+            staging = await self._rollouts.advance(binding, template)
+        except (AlreadyExists, Conflict, NotFound):
+            raise
+        except EscadreError as error:
+            # Without its rollout nobody knows what a cluster may be sent, so every Work stays as it is.
+            staging, result = None, Pass(dict.fromkeys(target_clusters(binding.spec), f"the rollout fails: {error}"))
+        else:
+            if staging and staging.went_back:
+                return  # the Rollout's change has queued the key again
+            result = await self._dispatcher.dispatch(binding, template, staging)
         delivery = Delivery(
             uid=binding.metadata.uid,
             generation=binding.metadata.generation,
@@ -128,6 +142,7 @@ class Bindings:
             failure=decision.failure,
             problems=result.problems,
             waits=result.waits,
+            staged=staging.unfinished if staging else "",
             template_version=_version_followed(binding, template),
         )
         hub.deliveries.record(key, delivery)

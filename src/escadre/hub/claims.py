@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from escadre.api import marks
 from escadre.api.binding import Binding
-from escadre.api.names import binding_names
 from escadre.api.override import OverridePolicy
 from escadre.api.policy import PropagationPolicy
 from escadre.dialects.objects import Identity, Key, Object, annotations_of, key_of, labels_of, merge_patch, ref_of
@@ -175,7 +174,11 @@ class Claims:
     async def _bind(self, claim: _Claim, stored: Binding | None) -> None:
         template = claim.template
         parents = await self._attachments.parents_of(template, stored)
-        blank = stored or (new_binding(template, self._free_name(template)) if claim.in_force or parents.sure else None)
+        blank = stored or (
+            new_binding(template, self._hub.free_binding_name(ref_of(template)))
+            if claim.in_force or parents.sure
+            else None
+        )
         if blank is None:
             parents.raise_doubts()
             return
@@ -213,11 +216,6 @@ class Claims:
             priority = priority_class.get("value", 0)
         hub.recorder.routine(subject_of(template), "GetReplicasSucceed", f"the template has {replicas.count} replicas")
         return with_policy(binding, template, policy, replicas, priority)
-
-    def _free_name(self, template: Object) -> str:
-        ref = ref_of(template)
-        names = binding_names(ref)
-        return next((name for name in names if self._hub.bindings.get(Key(ref.namespace, name)) is None), names[-1])
 
 
 def _overrides_needed(policy: PropagationPolicy) -> list[Key]:

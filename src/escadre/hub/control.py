@@ -14,6 +14,9 @@ from escadre.hub.policies import Policies
 from escadre.hub.rebalancers import Rebalancers
 from escadre.hub.registrations import Registrations
 from escadre.hub.scheduler import Scheduler
+from escadre.hub.services.crosscluster import CrossCluster
+from escadre.hub.services.exports import Exports
+from escadre.hub.services.imports import Imports
 from escadre.hub.settling import Settler
 from escadre.hub.state import Hub
 from escadre.hub.status import Status
@@ -24,7 +27,6 @@ async def start_reconcilers(hub: Hub, tasks: asyncio.TaskGroup) -> None:
     fleet = Fleet(hub)
     scheduler = Scheduler(hub, fleet)
     settler = Settler(hub, scheduler)
-    clusters = Clusters(hub)
     failover = Failover(hub, fleet, scheduler, settler)
     reconcilers = (
         hub.templates,
@@ -33,10 +35,13 @@ async def start_reconcilers(hub: Hub, tasks: asyncio.TaskGroup) -> None:
         Bindings(hub, fleet, scheduler, settler),
         Status(hub),
         Namespaces(hub, fleet),
-        clusters,
+        Clusters(hub),
         failover,
         failover.brake,
         Rebalancers(hub),
+        Exports(hub),
+        Imports(hub),
+        CrossCluster(hub, fleet, settler),
         Registrations(hub),
         Agents(hub, hub.settings.agent_grace),
     )

@@ -9,12 +9,14 @@ from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, Ref, ref_of
 from escadre.errors import EscadreError
 from escadre.hub.attachments import dependency_kind, objects_for
+from escadre.hub.rollouts import older_templates
 from escadre.hub.state import Hub, subject
 from escadre.hub.stores import present
+from escadre.kinds.answers import united
 from escadre.kinds.interpreters import Needed
 from escadre.kube.events import subject_of
 from escadre.planning.bindings import target_clusters, with_annotations, with_finalizer
-from escadre.planning.claims import fingerprint, recorded_fingerprint
+from escadre.planning.claims import is_held_back
 from escadre.planning.dependencies import (
     attached_parents,
     carries_dependencies,
@@ -41,21 +43,19 @@ async def listed(hub: Hub, binding: Binding, template: Object | None) -> tuple[B
         if is_needed_by_others(hub, binding.key):
             return binding, ""
         return with_finalizer(binding, marks.DEPENDENCIES_FINALIZER, present=False), ""
-    if template is None or (_held_back(binding, template) and readable_dependencies(binding)):
+    if template is None or (is_held_back(binding, template) and readable_dependencies(binding)):
         return binding, ""
     try:
         needed = await hub.interpreters.dependencies(template)
+        earlier = [each for old in older_templates(hub, binding) for each in await hub.interpreters.dependencies(old)]
     except EscadreError as error:
         hub.recorder.warn(subject_of(template), "GetDependenciesFailed", str(error))
         return binding, str(error)
     hub.recorder.routine(subject_of(template), "GetDependenciesSucceed", f"found {len(needed)} dependencies")
     if binding.metadata.uid:
         _report(hub, binding, needed)
-    return with_dependencies(binding, [each.dependency for each in needed]), ""
-
-
-def _held_back(binding: Binding, template: Object) -> bool:
-    return recorded_fingerprint(binding) not in (None, fingerprint(template))
+    listing = united([*needed, *earlier]) if earlier else needed
+    return with_dependencies(binding, [each.dependency for each in listing]), ""
 
 
 def _report(hub: Hub, parent: Binding, needed: tuple[Needed, ...]) -> None:
@@ -147,7 +147,7 @@ class HeadStart:
             binding is None
             or delivery is None
             or cluster not in target_clusters(binding.spec)
-            or _held_back(binding, obj)
+            or is_held_back(binding, obj)
         ):
             return False
         if problem := delivery.problems.get(cluster):

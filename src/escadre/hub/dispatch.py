@@ -12,12 +12,13 @@ from escadre.api.work import Work
 from escadre.dialects.objects import Object, ref_of
 from escadre.errors import EscadreError
 from escadre.hub.dependencies import HeadStart
+from escadre.hub.rollouts import Staging
 from escadre.hub.state import Hub
 from escadre.hub.works import delete_work, updated, work_id, work_keys, write_work
 from escadre.kube.errors import AlreadyExists, Conflict, KubeError
 from escadre.kube.events import subject_of
 from escadre.planning.bindings import expected_clusters, own_template, purges_first, target_clusters, template_of
-from escadre.planning.claims import fingerprint, recorded_fingerprint
+from escadre.planning.claims import is_held_back
 from escadre.planning.overrides import OverrideFailure
 from escadre.planning.rendering import WORK_MARKS, Source, binding_of, render_share, rendered_from, work_for, work_spec
 
@@ -35,7 +36,7 @@ class Dispatcher:
         self._hub = hub
         self._head_start = head_start
 
-    async def dispatch(self, binding: Binding, template: Object | None) -> Pass:
+    async def dispatch(self, binding: Binding, template: Object | None, staging: Staging | None) -> Pass:
         hub, result = self._hub, Pass()
         works = hub.works_of(binding.key)
         purged = {task.from_cluster for task in binding.spec.graceful_eviction_tasks if purges_first(task)}
@@ -43,7 +44,7 @@ class Dispatcher:
         if lingering := sorted(purged.intersection(works).difference(targets)):
             result.waits = dict.fromkeys(targets, f"waiting for the copy on {', '.join(lingering)} to be removed first")
         else:
-            await self._write(binding, template, targets, works, result)
+            await self._write(binding, template, staging, works, result)
         unwanted = works.keys() - expected_clusters(binding.spec)
         if targets and not any(name in targets for name in hub.works_of(binding.key)):
             # No replacement could be made, or not yet, so the old copies are the only ones.
@@ -66,13 +67,13 @@ class Dispatcher:
         await delete_work(hub, work, preserve=binding.spec.preserve_resources_on_deletion or just_asked)
 
     async def _write(
-        self, binding: Binding, template: Object | None, targets: list[str], works: dict[str, Work], result: Pass
+        self, binding: Binding, template: Object | None, staging: Staging | None, works: dict[str, Work], result: Pass
     ) -> None:
         hub = self._hub
         source = Source(template, hub.overrides_for(ref_of(template).identity)) if template else None
-        held_back = template is None or recorded_fingerprint(binding) not in (None, fingerprint(template))
+        held_back = template is None or is_held_back(binding, template)
         changes: dict[str, tuple[Work | None, Work]] = {}
-        for name in targets:
+        for name in sorted(target_clusters(binding.spec)):
             cluster, stored = hub.cluster(name), works.get(name) or self._synced_namespace(template, name)
             if cluster is None or cluster.deleting:
                 result.problems[name] = f"the cluster {name} is {'leaving' if cluster else 'not in'} the fleet"
@@ -80,7 +81,11 @@ class Dispatcher:
                 result.waits[name] = "waiting for the previous copy to be removed"
             else:
                 try:
-                    wanted = await self._wanted(binding, source, cluster, stored, held_back=held_back)
+                    if staging is None:
+                        unchanged = held_back and _rendered_from(stored) == rendered_from(binding, name)
+                        wanted = await self._wanted(binding, source, cluster, stored, unchanged=unchanged)
+                    else:
+                        wanted = await self._staged(binding, source, cluster, stored, staging)
                 except EscadreError as error:
                     result.problems[name] = str(error)
                     continue
@@ -96,16 +101,26 @@ class Dispatcher:
             if failure is not None:
                 raise failure
 
+    async def _staged(
+        self, binding: Binding, newest: Source | None, cluster: Cluster, stored: Work | None, staging: Staging
+    ) -> Work:
+        name = cluster.metadata.name
+        digest, share = staging.digests[name], rendered_from(binding, name).rpartition("/")[2]
+        older = digest in staging.older
+        holds = stored is not None and stored.metadata.annotations.get(marks.REVISION) == digest
+        unchanged = older and holds and _rendered_from(stored).rpartition("/")[2] == share
+        if older and not unchanged and staging.older[digest] is None:
+            raise EscadreError(f"the Secret that held its revision {digest} is gone; finish or delete the Rollout")
+        work = await self._wanted(binding, staging.older.get(digest, newest), cluster, stored, unchanged=unchanged)
+        annotations = work.metadata.annotations | {marks.REVISION: digest}
+        return replace(work, metadata=replace(work.metadata, annotations=annotations))
+
     async def _wanted(
-        self, binding: Binding, source: Source | None, cluster: Cluster, stored: Work | None, *, held_back: bool
+        self, binding: Binding, source: Source | None, cluster: Cluster, stored: Work | None, *, unchanged: bool
     ) -> Work:
         hub, name, ref = self._hub, cluster.metadata.name, template_of(binding)
-        if (
-            held_back
-            and stored
-            and stored.metadata.annotations.get(marks.RENDERED_FROM) == rendered_from(binding, name)
-        ):
-            # The template is gone, or has edits that no policy has let through: the manifest stays as it is.
+        if unchanged and stored:
+            # The template is gone, or has edits that this cluster may not have yet: the manifest stays as it is.
             return replace(stored, spec=work_spec(stored.spec.workload, binding, name))
         if source is None:
             raise EscadreError(self._why_no_template(binding))
@@ -149,6 +164,10 @@ class Dispatcher:
             return f"spec.resource names {ref}, and a binding reaches only objects of its own namespace"
         fault = self._hub.scope.refusal(ref) or self._hub.templates.fault(ref.identity.group_kind)
         return fault or f"the template {ref} is not on the hub"
+
+
+def _rendered_from(work: Work | None) -> str:
+    return work.metadata.annotations.get(marks.RENDERED_FROM, "") if work else ""
 
 
 def _is_namespace(template: Object) -> bool:

@@ -19,6 +19,9 @@ class Fleet:
         self.departing: set[str] = set()
         hub.clusters.subscribe(self._changed)
 
+    def view(self, name: str) -> ClusterView | None:
+        return self._views.get(name)
+
     def subscribe(self, handler: Callable[[bool], None]) -> None:
         self._handlers.append(handler)
 

@@ -9,9 +9,12 @@ from escadre.api.meta import Stored
 from escadre.api.names import binding_names, cluster_of
 from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES, OverridePolicy
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES, PROPAGATION_POLICIES, PropagationPolicy, ResourceSelector
+from escadre.api.rollout import ROLLOUT_POLICIES, ROLLOUTS, Rollout, RolloutPolicy
+from escadre.api.services import MULTI_CLUSTER_SERVICES, MultiClusterService
 from escadre.api.tainting import CLUSTER_TAINT_POLICIES, TaintPolicy
 from escadre.api.work import WORKS, Work
-from escadre.dialects.objects import GroupKind, Identity, Key, Object, group_of
+from escadre.dialects.objects import GroupKind, Identity, Key, Object, Ref, group_of
+from escadre.hub.revisions import Revisions
 from escadre.hub.settings import HubSettings
 from escadre.hub.stores import Pair
 from escadre.hub.templates import Templates
@@ -57,6 +60,10 @@ class Hub:
             caches.of(OVERRIDE_POLICIES, OverridePolicy), caches.of(CLUSTER_OVERRIDE_POLICIES, OverridePolicy)
         )
         self.taint_policies = caches.of(CLUSTER_TAINT_POLICIES, TaintPolicy)
+        self.multi_cluster_services = caches.of(MULTI_CLUSTER_SERVICES, MultiClusterService)
+        self.rollout_policies = caches.of(ROLLOUT_POLICIES, RolloutPolicy)
+        self.rollouts = caches.of(ROLLOUTS, Rollout)
+        self.revisions = Revisions(caches)
         self.namespaces = caches.raw(NAMESPACES)
         self.priority_classes = caches.raw(PRIORITY_CLASSES)
         self.definitions = caches.raw(CRDS)
@@ -102,6 +109,10 @@ class Hub:
             found.sort(key=lambda binding: (binding.metadata.name not in usual, binding.metadata.name))
         return found[0] if found else None
 
+    def free_binding_name(self, template: Ref) -> str:
+        names = binding_names(template)
+        return next((name for name in names if self.bindings.get(Key(template.namespace, name)) is None), names[-1])
+
     def template_for(self, binding: Binding) -> Object | None:
         """The binding's template, unless it is gone, unreadable, out of bounds or a later object of that name."""
         identity = own_template(binding)
@@ -125,7 +136,8 @@ class Hub:
             self.recorder.routine(about, reason, message)
 
     def _names_kind(self, kind: GroupKind) -> bool:
-        return bool(self.policies.lookup("kind", kind) or self.bindings.lookup("kind", kind))
+        named = any(informer.any("kind", kind) for informer in (*self.policies.informers, *self.bindings.informers))
+        return named or (kind == ("", "Service") and bool(self.multi_cluster_services.all()))
 
 
 class Deliveries:

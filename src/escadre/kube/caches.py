@@ -9,6 +9,7 @@ import msgspec
 
 from escadre.dialects.objects import Object, Resource
 from escadre.kube.client import Client
+from escadre.kube.controller import spawn
 from escadre.kube.informer import Informer
 
 T = TypeVar("T")
@@ -53,5 +54,5 @@ class Caches:
         identity = (resource, model, *options.values())
         if identity not in self._informers:
             informer = self._informers[identity] = Informer(self.client, resource, parse, **options)
-            self._tasks.create_task(informer.run(), name=f"watch {resource.plural}")
+            spawn(self._tasks, informer.run())
         return self._informers[identity]

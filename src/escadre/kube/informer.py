@@ -87,6 +87,9 @@ class Informer(Generic[T]):
     def lookup(self, name: str, value: Hashable) -> list[T]:
         return self._store.lookup(name, value)
 
+    def any(self, name: str, value: Hashable) -> bool:
+        return self._store.any(name, value)
+
     def subscribe(self, handler: Callable[[T | None, T | None], object]) -> Callable[[], None]:
         """Call `handler(old, new)` for what is cached, then for each change. It runs on the reading task: be quick."""
         return self._store.subscribe(handler)

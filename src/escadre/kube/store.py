@@ -66,6 +66,9 @@ class Store(Generic[T]):
     def lookup(self, name: str, term: Hashable) -> list[T]:
         return [self.values[key] for key in self._indexes[name][1].get(term, ())]
 
+    def any(self, name: str, term: Hashable) -> bool:
+        return term in self._indexes[name][1]
+
     def subscribe(self, handler: Callable[[T | None, T | None], object]) -> Callable[[], None]:
         def unsubscribe() -> None:
             self._handlers = tuple(other for other in self._handlers if other is not handler)

@@ -11,6 +11,7 @@ from escadre.api.work import Work
 from escadre.dialects.objects import Object, Ref, annotations_of, dig
 from escadre.errors import EscadreError
 from escadre.kinds.stripping import strip
+from escadre.planning.endpoints import only_carries
 
 INVENTORY = "escadre.io/applied-objects"
 
@@ -64,7 +65,8 @@ def refs_of(work: Work) -> list[Ref]:
 
 
 def suspended(work: Work) -> bool:
-    return bool(work.spec.suspend_dispatching) or work.metadata.labels.get(marks.LEGACY_INSTRUCTION) == "suppressed"
+    legacy = work.metadata.labels.get(marks.LEGACY_INSTRUCTION) == "suppressed"
+    return bool(work.spec.suspend_dispatching) or legacy or only_carries(work)
 
 
 def overwrites(work: Work, manifest: Object) -> bool:
@@ -76,7 +78,12 @@ def overwrites(work: Work, manifest: Object) -> bool:
 
 def hand_written(work: Work) -> bool:
     """The hub's own Works hold one and the same object for life; any other may change its list."""
-    return not work.metadata.labels.keys() & {marks.BINDING_ID, marks.CLUSTER_BINDING_ID, marks.NAMESPACE_SYNC}
+    return not work.metadata.labels.keys() & {
+        marks.BINDING_ID,
+        marks.CLUSTER_BINDING_ID,
+        marks.NAMESPACE_SYNC,
+        marks.MCS_NAME,
+    }
 
 
 def inventory(work: Work) -> set[Ref]:

@@ -6,6 +6,7 @@ from escadre.api.cluster import Cluster
 from escadre.kube.informer import Informer
 from escadre.member import metrics
 from escadre.member.cluster_status import ClusterMonitor
+from escadre.member.collector import Collector
 from escadre.member.link import Link
 from escadre.member.manifestwork import serve_manifest_works
 from escadre.member.settings import MemberSettings
@@ -32,6 +33,7 @@ class Member:
                 await self.link.works.wait_synced()
                 await self._monitor.probed.wait()
                 tasks.create_task(WorkSync(self.link, tasks).run())
+                tasks.create_task(Collector(self.link, tasks).run())
                 tasks.create_task(serve_manifest_works(self.link))
         finally:
             unsubscribe()

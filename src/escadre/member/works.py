@@ -15,6 +15,7 @@ from escadre.kube.controller import Controller, Retry
 from escadre.kube.errors import Conflict, NotFound, UnknownKind
 from escadre.kube.informer import Informer
 from escadre.member import manifests
+from escadre.member.collector import BY_ROLE, roles
 from escadre.member.engine import Change, Ending, Engine, Owner
 from escadre.member.link import Link
 from escadre.member.manifests import refs_of, suspended
@@ -24,6 +25,7 @@ from escadre.member.pacing import Pacing
 from escadre.member.preserved import holds_preserved, note_preserved
 from escadre.member.watches import Live, StillListing
 from escadre.member.work_status import Attempt, Item, WorkReporter, subject
+from escadre.planning.endpoints import only_carries
 
 BY_NAMESPACE = "member/namespace"
 _BY_OBJECT = "member/object"
@@ -35,6 +37,7 @@ _QUIET_TRIES = 3  # a namespace or CRD is often just behind its objects: that is
 def index_works(works: Informer[Work]) -> None:
     """Call once on an informer, however many members share it."""
     works.add_index(BY_NAMESPACE, lambda work: [work.metadata.namespace])
+    works.add_index(BY_ROLE, roles)
     works.add_index(_BY_OBJECT, lambda work: {(work.metadata.namespace, *ref.identity) for ref in refs_of(work)})
 
 
@@ -97,7 +100,11 @@ class WorkSync:
 
     def _wants(self, owner: Key, identity: Identity) -> bool:
         work = self._works.get(owner)
-        return work is not None and any(identity == self._identity(ref) for ref in refs_of(work))
+        return (
+            work is not None
+            and not only_carries(work)
+            and any(identity == self._identity(ref) for ref in refs_of(work))
+        )
 
     def _identity(self, ref: Ref) -> Identity:
         resource = self._engine.client.discovery.apis.preferred(ref.group, ref.kind)
@@ -146,7 +153,7 @@ class WorkSync:
             self._pacing.forget(key)
         elif work.deleting:
             await self._clean_up(work)
-        elif not self._link.ready:
+        elif not self._link.ready or only_carries(work):
             shown = find_condition(work.status.conditions, "Dispatching")
             if suspended(work) != (shown is not None and shown.status == "False"):
                 self._report(key, Attempt(work.metadata.uid, work.metadata.generation, applied=False))
@@ -254,7 +261,9 @@ class WorkSync:
     async def _clean_up(self, work: Work) -> None:
         if marks.WORK_FINALIZER not in work.metadata.finalizers:
             return
-        if self._link.ready:
+        if only_carries(work):
+            pass
+        elif self._link.ready:
             if stuck := await self._remove(work, {*refs_of(work), *manifests.ever_applied(work)}):
                 for ref, error in stuck:
                     if not isinstance(error, Conflict):

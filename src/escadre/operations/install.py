@@ -7,9 +7,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from escadre import __version__
-from escadre.api import marks
+from escadre.api import catalog, marks
 from escadre.api.admission import Guard, guard, guards
-from escadre.api.catalog import SERVED
 from escadre.api.cluster import CLUSTERS
 from escadre.api.definitions import definition
 from escadre.dialects.objects import Key, Object, Resource, annotations_of, dig, digest, key_of
@@ -74,7 +73,7 @@ async def require_installed(hub: Client) -> None:
 
 async def _install(hub: Client) -> InstallReport:
     await _require_suitable(hub)
-    kinds = [*map(_namespace, OWN_NAMESPACES), *(_part(CRDS, definition(kind)) for kind in SERVED)]
+    kinds = [*map(_namespace, OWN_NAMESPACES), *(_part(CRDS, definition(kind)) for kind in catalog.INSTALLED)]
     rules = [part for each in guards() for part in _guard_parts(each)]
     new_kinds, new_rules = await _outdated(hub, kinds), await _outdated(hub, rules)
     obsolete = await _obsolete(hub, rules)
@@ -195,7 +194,7 @@ async def _apply(hub: Client, parts: Sequence[_Part]) -> None:
 async def _unserved(hub: Client) -> list[str]:
     missing = []
     listed: dict[str, set[str]] = {}
-    for resource, *_ in SERVED:
+    for resource, *_ in catalog.INSTALLED:
         if resource.api_version not in listed:
             listed[resource.api_version] = set()
             with suppress(NotFound):
@@ -211,7 +210,7 @@ async def _all_served(hub: Client) -> bool:
     if await _unserved(hub):
         return False
     apis = await hub.discovery.refresh()
-    return all(apis.preferred(resource.group, resource.kind) for resource, *_ in SERVED)
+    return all(apis.preferred(resource.group, resource.kind) for resource, *_ in catalog.INSTALLED)
 
 
 def _marker(fingerprint: str) -> Guard:

@@ -77,6 +77,11 @@ def recorded_fingerprint(binding: Binding) -> Fingerprint | None:
     return Fingerprint(content, edits) if dot else None
 
 
+def is_held_back(binding: Binding, template: Object) -> bool:
+    """Whether the template has edits that no policy has let through."""
+    return recorded_fingerprint(binding) not in (None, fingerprint(template))
+
+
 def deferred(policy: PropagationPolicy, template: Object, binding: Binding | None, *, template_is_newer: bool) -> bool:
     """Whether a Lazy policy must wait for the user's next edit of the template. Judged before the claim is written."""
     if policy.spec.activation_preference != "Lazy":

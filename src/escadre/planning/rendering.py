@@ -31,6 +31,7 @@ WORK_MARKS = frozenset(
         marks.CLUSTER_BINDING_NAME,
         marks.CONFLICT_RESOLUTION,
         marks.RENDERED_FROM,
+        marks.REVISION,
         marks.APPLIED_OVERRIDES,
         marks.APPLIED_CLUSTER_OVERRIDES,
     }

@@ -26,6 +26,7 @@ class Delivery(msgspec.Struct, frozen=True, kw_only=True):
     failure: Failure | None = None
     problems: Mapping[str, str] = {}  # by cluster: why its Work could not be brought up to date
     waits: Mapping[str, str] = {}  # by cluster: what its Work is being held back for
+    staged: str = ""  # where a rollout stands that has not reached every cluster
     template_version: tuple[str, int] | None = None  # content and generation; None if the Works do not follow it
 
     def describes(self, binding: Binding) -> bool:
@@ -77,7 +78,7 @@ def judge(binding: Binding, works: Mapping[str, Work], delivery: Delivery) -> Bi
     elif lacking:
         complaint = f"Not applied on {_listing(lacking)}."
     else:
-        complaint = f"Not yet removed from {_listing(surplus)}." if surplus else ""
+        complaint = f"Not yet removed from {_listing(surplus)}." if surplus else delivery.staged
     conditions = with_condition(
         status.conditions,
         "FullyApplied",

@@ -117,7 +117,7 @@ def create_or_resume(
     pulling += new[len(new) - more :]
     for cluster in (HUB, *(member.name for member in wanted)):
         if cluster not in ports:
-            ports[cluster] = _spare_port(set(ports.values()))
+            ports[cluster] = spare_port(set(ports.values()))
     state = State(_FORMAT, ports, bare, tuple(pulling))
     # This mode is what keeps other users away from the keys and from etcd's socket.
     folder.chmod(0o700)
@@ -150,7 +150,7 @@ def is_free(port: int) -> bool:
     return True
 
 
-def _spare_port(reserved: set[int]) -> int:
+def spare_port(reserved: set[int]) -> int:
     for port in random.sample(_PORTS, 200):
         if port not in reserved and is_free(port):
             return port

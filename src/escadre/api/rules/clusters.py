@@ -8,7 +8,7 @@ from escadre.api.rules.rule import LABEL_KEY, LABEL_VALUE, URL_HOST, URL_PATH, R
 from escadre.api.tainting import PolicyTaint
 from escadre.dialects.quantities import parse_quantity
 
-_NAME = pattern(
+CLUSTER_NAME = pattern(
     "up to 48 lower-case letters, digits or '-', with a letter or digit at each end",
     "[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?",
 )
@@ -30,9 +30,9 @@ CLUSTER_RULES: tuple[Rule[Any], ...] = (
     Rule(
         Cluster,
         "metadata.name",
-        f"a cluster's name must be {_NAME.wanted}",
-        _NAME.of("self.metadata.name"),
-        lambda cluster, _: _NAME.holds(cluster.metadata.name),
+        f"a cluster's name must be {CLUSTER_NAME.wanted}",
+        CLUSTER_NAME.of("self.metadata.name"),
+        lambda cluster, _: CLUSTER_NAME.holds(cluster.metadata.name),
     ),
     shaped(ClusterSpec, "apiEndpoint", _ENDPOINT),
     shaped(ClusterSpec, "proxyURL", _PROXY),

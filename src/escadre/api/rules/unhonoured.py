@@ -7,6 +7,7 @@ from escadre.api.cluster import ClusterSpec
 from escadre.api.config import Customizations
 from escadre.api.policy import PropagationSpec
 from escadre.api.rules.rule import Rule
+from escadre.api.services import ImportSpec, MultiClusterServiceSpec, ServiceImport
 
 UNHONOURED: tuple[Rule[Any], ...] = (
     Rule(
@@ -29,6 +30,28 @@ UNHONOURED: tuple[Rule[Any], ...] = (
         "has no effect: Escadre schedules by replicas and replicaRequirements",
         "!has(self.components) || size(self.components) == 0",
         lambda spec, _: not spec.components,
+    ),
+    Rule(
+        MultiClusterServiceSpec,
+        "range",
+        "it, serviceProvisionClusters and serviceConsumptionClusters have no effect; "
+        "use providerClusters and consumerClusters",
+        "!has(self.range) && !has(self.serviceProvisionClusters) && !has(self.serviceConsumptionClusters)",
+        lambda spec, _: not (spec.range or spec.service_provision_clusters or spec.service_consumption_clusters),
+    ),
+    Rule(
+        ServiceImport,
+        "metadata.name",
+        "is over 55 characters, so there can be no Service derived-NAME; shorten it",
+        "size(self.metadata.name) <= 55",
+        lambda wanted, _: len(wanted.metadata.name) <= 55,
+    ),
+    Rule(
+        ImportSpec,
+        "ips",
+        "it and sessionAffinity have no effect: each cluster gives the derived Service an address of its own",
+        "size(self.?ips.orValue([])) == 0 && self.?sessionAffinity.orValue('') in ['', 'None']",
+        lambda spec, _: not spec.ips and spec.session_affinity in ("", "None"),
     ),
     Rule(
         Customizations,

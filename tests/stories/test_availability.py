@@ -1,0 +1,128 @@
+"""Several processes at once, and what an operator can see of each."""
+
+import os
+import signal
+
+import aiohttp
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from escadre.operations.run import server_of
+from escadre.sandbox.folder import spare_port
+from harness.fleet import Process
+from harness.manifests import config_map, policy
+from harness.observing import caught_up, field, fully_applied
+from harness.proxied import proxied_hub
+from harness.waiting import eventually
+
+BRIEF = "--lease-duration=4"
+
+
+async def fetch(port, path):
+    async with aiohttp.ClientSession() as session, session.get(f"http://127.0.0.1:{port}{path}") as reply:
+        return reply.status, await reply.text()
+
+
+async def samples(port, name):
+    families = text_string_to_metric_families((await fetch(port, "/metrics"))[1])
+    return {
+        tuple(each.labels.values()): each.value for family in families for each in family.samples if each.name == name
+    }
+
+
+def leader(fleet):
+    return field(fleet.hub, "Lease", "escadre-leader", "karmada-system", "spec", "holderIdentity")
+
+
+@pytest.fixture
+async def second(fleet):
+    """A second control plane, named so that each of the two has a push member."""
+    names = (f"control-plane-{n}" for n in range(99))
+    name = next(n for n in names if len({server_of(each, [n, "control-plane"]) for each in ("paris", "tokyo")}) == 2)
+    process = Process(fleet.sandbox, name)
+    yield process
+    await process.stop()
+
+
+async def test_members_are_shared_and_a_survivor_takes_over_after_sigterm_and_after_a_kill(fleet, namespace, second):
+    first, ports = fleet.control_plane, [spare_port(set()), spare_port(set())]
+    # A term longer than the test's patience: only the release can hand over in time.
+    await first.restart("--lease-duration=300", f"--listen={ports[0]}")
+    await second.start(BRIEF, f"--listen={ports[1]}")
+
+    async def served():
+        return sorted([list(await samples(port, "escadre_cluster_ready")) for port in ports])
+
+    await eventually(served, equals=[[("paris",)], [("tokyo",)]])
+    await caught_up(fleet, namespace)
+    assert await leader(fleet) == first.name
+
+    await first.stop()
+    await eventually(lambda: leader(fleet), equals=second.name)
+    await caught_up(fleet, namespace)
+
+    await first.start(BRIEF)
+    await second.kill()
+    await eventually(lambda: leader(fleet), equals=first.name)
+    await caught_up(fleet, namespace)
+
+
+async def test_a_paused_process_that_wakes_up_undoes_nothing(fleet, namespace, second):
+    first = fleet.control_plane
+    await first.restart(BRIEF)
+    edited, deleted = config_map("edited", namespace, colour="red"), config_map("deleted", namespace)
+    await fleet.hub.apply(edited, deleted, policy("all", namespace, edited, deleted))
+    await fully_applied(fleet, "deleted-configmap", namespace)
+    known = first.log.stat().st_size
+
+    os.kill(first.pid, signal.SIGSTOP)
+    try:
+        await second.start(BRIEF)
+        await fleet.hub.apply(config_map("edited", namespace, colour="blue"))
+        await fleet.hub.delete("ConfigMap", "deleted", namespace)
+        await eventually(lambda: fleet.holders("ConfigMap", "deleted", namespace), equals=set())
+        await fully_applied(fleet, "edited-configmap", namespace)
+        async with fleet.members["paris"].recording("ConfigMap", namespace) as seen:
+            os.kill(first.pid, signal.SIGCONT)
+            await eventually(lambda: b'"standby": true' in first.log.read_bytes()[known:])
+            await caught_up(fleet, namespace)
+    finally:
+        os.kill(first.pid, signal.SIGCONT)
+    assert [obj for _, obj in seen if not obj["metadata"]["name"].startswith("marker")] == []
+    assert await leader(fleet) == second.name
+
+
+async def test_a_second_agent_stands_by_and_takes_over(fleet, namespace):
+    first, twin = fleet.agents["ohio"], Process(fleet.sandbox, "ohio-second-agent", "ohio")
+    await first.restart(BRIEF)
+    try:
+        await twin.start(BRIEF)
+        assert b'"standby": true' in twin.log.read_bytes().splitlines()[-1]
+        await first.kill()
+        await caught_up(fleet, namespace)
+    finally:
+        await twin.stop()
+
+
+async def test_metrics_count_what_happens_and_readiness_fails_on_a_dead_watch(fleet, namespace, tmp_path):
+    port = spare_port(set())
+
+    async def readiness():
+        status, text = await fetch(port, "/readyz")
+        return status, "propagationpolicies" in text
+
+    async with proxied_hub(fleet, tmp_path) as proxy:
+        await proxy.start(f"--listen={port}")
+        assert "cannot listen" in (await fleet.escadre("run", f"--listen={port}", check=False)).err
+        await caught_up(fleet, namespace)
+        assert (await samples(port, "escadre_writes_total"))["configmaps", "ok", "member"] >= 2
+        assert (await samples(port, "escadre_delivery_seconds_count"))[()] >= 2
+        assert ("bindings",) in await samples(port, "escadre_queue_age_seconds")
+        assert namespace not in (await fetch(port, "/metrics"))[1]
+        assert await readiness() == (200, False)
+
+        dead = proxy.cut(path="/propagationpolicies")
+        await eventually(readiness, equals=(503, True))
+        assert (await fetch(port, "/healthz"))[0] == 200
+        dead.release()
+        await eventually(readiness, equals=(200, False))
