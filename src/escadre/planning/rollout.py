@@ -201,6 +201,7 @@ class _Advance:
                 and in_flight < (stage.max_concurrent or len(names))
             ):
                 reached[name] = Progress(name=name, since=self._now)
+                self._observe([name])  # on a second attempt it may have the revision already
         healthy = [since for name in names if name in reached and (since := reached[name].healthy_since)]
         if len(healthy) < len(names):
             changing = [name for name, each in reached.items() if not each.healthy_since]
