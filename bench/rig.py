@@ -141,21 +141,27 @@ class Sightings:
         return {mark: max(log[mark] for log in self._logs) for mark in wanted}
 
 
-async def writes(hub):
-    """The hub's successful writes so far, by resource, from its own metrics. Leases and Clusters are left out."""
+async def eventually(question, pause=0.2):
+    async with asyncio.timeout(PATIENCE):
+        while not await question():
+            await asyncio.sleep(pause)
+
+
+async def writes(server, clusters=False):
+    """Its successful writes so far, by resource, from its own metrics. Leases are left out, and usually Clusters."""
     counts = Counter()
-    for line in (await hub.request("GET", "/metrics", headers={"Accept": "text/plain"})).splitlines():
+    for line in (await server.request("GET", "/metrics", headers={"Accept": "text/plain"})).splitlines():
         if line.startswith("apiserver_request_total{"):
             labels = dict(re.findall(r'(\w+)="([^"]*)"', line))
+            resource = labels["resource"]
             wrote = labels["code"].startswith("2") and labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE")
             if (
                 wrote
-                and labels["resource"] not in ("leases", "clusters")
-                and not labels["resource"].endswith("reviews")
+                and resource != "leases"
+                and not resource.endswith("reviews")
+                and (clusters or resource != "clusters")
             ):
-                counts["/".join(filter(None, (labels["resource"], labels["subresource"])))] += int(
-                    float(line.split()[-1])
-                )
+                counts[f"{resource}/{labels['subresource']}".rstrip("/")] += int(float(line.split()[-1]))
     return counts
 
 

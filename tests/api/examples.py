@@ -34,6 +34,10 @@ def shared(metadata=None, **spec):
     return make("MultiClusterService", metadata, spec={"types": ["CrossCluster"], **spec})
 
 
+def imported(metadata=None, **spec):
+    return make("ServiceImport", metadata, spec={"type": "ClusterSetIP", "ports": [], **spec})
+
+
 def staged(*stages, **spec):
     return make(
         "RolloutPolicy", spec={"resourceSelectors": [WEB], "stages": [{"name": "a", **s} for s in stages], **spec}
@@ -365,9 +369,11 @@ PAIRS = [
 
 # An object that gets one warning, and a near neighbour that gets none.
 WARNED = [
-    (shared(range={"clusterNames": ["paris"]}), shared()),
     (policy(kind="ClusterPropagationPolicy", association=True), policy(association=False)),
     (cluster(impersonatorSecretRef=SECRET), cluster(secretRef=SECRET)),
     (binding(components=[{"name": "a", "replicas": 1}]), binding(components=[])),
+    (shared(range={"clusterNames": ["paris"]}), shared()),
+    (imported({"name": "a" * 56}), imported({"name": "a" * 55})),
+    (imported(ips=["10.0.0.1"]), imported(sessionAffinity="None")),
     (customization("componentResource"), customization("replicaResource")),
 ]

@@ -81,3 +81,9 @@ async def readiness(fleet, name, status):
 async def images(fleet, name, namespace):
     copies = await fleet.copies("Deployment", name, namespace)
     return {cluster: obj["spec"]["template"]["spec"]["containers"][0]["image"] for cluster, obj in copies.items()}
+
+
+async def ready_addresses(cluster, service, namespace):
+    slices = await cluster.list("EndpointSlice", namespace, f"kubernetes.io/service-name={service}")
+    endpoints = (endpoint for each in slices for endpoint in each.get("endpoints") or ())
+    return sorted(each["addresses"][0] for each in endpoints if each["conditions"].get("ready", True))

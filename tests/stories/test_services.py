@@ -8,7 +8,7 @@ from escadre.operations.certificates import stored_pass
 from escadre.planning.endpoints import Mechanism, report_of
 from escadre.sandbox.pods import UNREADY
 from harness.manifests import named
-from harness.observing import caught_up, condition, event, field
+from harness.observing import caught_up, condition, event, field, ready_addresses
 from harness.proxied import proxied_hub, proxied_members
 from harness.waiting import eventually
 
@@ -18,12 +18,6 @@ TOKEN = "endpointslice.karmada.io/managed-by"
 
 async def apply(fleet, namespace, *names, verb="apply"):
     await fleet.hub.kubectl(verb, "-n", namespace, *(f"--filename={EXAMPLES / name}.yaml" for name in names))
-
-
-async def ready_addresses(cluster, service, namespace):
-    slices = await cluster.list("EndpointSlice", namespace, f"kubernetes.io/service-name={service}")
-    endpoints = (endpoint for each in slices for endpoint in each.get("endpoints") or ())
-    return sorted(each["addresses"][0] for each in endpoints if each["conditions"].get("ready", True))
 
 
 async def follows(fleet, namespace, service, count, providers=("paris", "ohio"), consumer="tokyo"):

@@ -57,7 +57,10 @@ def renewal_name(cluster: str) -> str:
 def grant(name: str, namespace: str, subject: Object, rules: Sequence[Object], **metadata: Any) -> list[Object]:
     """A role and its binding; cluster-wide if the namespace is empty."""
     kind = "Role" if namespace else "ClusterRole"
-    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": name, "namespace": namespace, **metadata}}
+    head = {
+        "apiVersion": f"{_RBAC}/v1",
+        "metadata": {"name": name, **({"namespace": namespace} if namespace else {}), **metadata},
+    }
     binding = {"roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name}, "subjects": [subject]}
     return [{**head, "kind": kind, "rules": list(rules)}, {**head, "kind": f"{kind}Binding", **binding}]
 

@@ -65,7 +65,7 @@ INSTALLED = (
 )
 
 
-def served(api_version: object, kind: object) -> Served | None:
+def served(api_version: object, kind: object, among: tuple[Served, ...] = SERVED) -> Served | None:
     return next(
-        (each for each in SERVED if (each.resource.api_version, each.resource.kind) == (api_version, kind)), None
+        (each for each in among if (each.resource.api_version, each.resource.kind) == (api_version, kind)), None
     )

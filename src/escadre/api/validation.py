@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from escadre.api.catalog import Served, served
+from escadre.api.catalog import INSTALLED, Served, served
 from escadre.api.conformance import Path, Problem, normalized, unknown_fields, violations
 from escadre.api.meta import Stored, parse
 from escadre.api.rules.rule import ANNOTATION_KEY, DNS_LABEL, LABEL_KEY, LABEL_VALUE, Rule, pattern
@@ -55,7 +55,7 @@ def problems(obj: Object) -> list[Problem]:
 
     Give a namespaced object its namespace first, as kubectl does. Whether a Cluster's id is taken is not judged.
     """
-    kind = served(obj.get("apiVersion"), obj.get("kind"))
+    kind = served(obj.get("apiVersion"), obj.get("kind"), INSTALLED)
     if kind is None:
         return []
     schema = _full_schema(kind.model)
@@ -68,7 +68,7 @@ def problems(obj: Object) -> list[Problem]:
 
 def warnings(obj: Object) -> list[str]:
     """The fields of this object that Escadre does not honour; nothing if it does not even fit its schema."""
-    kind = served(obj.get("apiVersion"), obj.get("kind"))
+    kind = served(obj.get("apiVersion"), obj.get("kind"), INSTALLED)
     if kind is None:
         return []
     created = _as_created(obj, kind)
@@ -79,7 +79,7 @@ def warnings(obj: Object) -> list[str]:
 
 def as_stored(obj: Object) -> Object:
     """An object from a file, fit for `parse`: without the null fields that the hub drops. Its status is kept."""
-    kind = served(obj.get("apiVersion"), obj.get("kind"))
+    kind = served(obj.get("apiVersion"), obj.get("kind"), INSTALLED)
     stored: Object = obj if kind is None else normalized(obj, _full_schema(kind.model))
     return stored
 

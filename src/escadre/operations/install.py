@@ -11,9 +11,19 @@ from escadre.api import catalog, marks
 from escadre.api.admission import Guard, guard, guards
 from escadre.api.cluster import CLUSTERS
 from escadre.api.definitions import definition
+from escadre.api.rights import control_plane_rights
 from escadre.dialects.objects import Key, Object, Resource, annotations_of, dig, digest, key_of
 from escadre.errors import EscadreError
-from escadre.kube.builtin import ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS, CRDS, NAMESPACES
+from escadre.kube.builtin import (
+    ADMISSION_POLICIES,
+    ADMISSION_POLICY_BINDINGS,
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    CRDS,
+    NAMESPACES,
+    ROLE_BINDINGS,
+    ROLES,
+)
 from escadre.kube.client import Client
 from escadre.kube.errors import ApiError, Forbidden, Invalid, NotFound
 from escadre.operations.workload_controllers import WorkloadControllerProbe
@@ -29,6 +39,7 @@ _MARKER = Key("", "installed.escadre.io")
 _PROBE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "escadre-admission-probe"}}
 _API_SERVICES = Resource("apiregistration.k8s.io", "v1", "apiservices", "APIService", False)
 _PATIENCE = 60.0
+_RBAC = {each.kind: each for each in (CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS, ROLES, ROLE_BINDINGS)}
 
 
 class InstallReport(NamedTuple):
@@ -75,11 +86,15 @@ async def _install(hub: Client) -> InstallReport:
     await _require_suitable(hub)
     kinds = [*map(_namespace, OWN_NAMESPACES), *(_part(CRDS, definition(kind)) for kind in catalog.INSTALLED)]
     rules = [part for each in guards() for part in _guard_parts(each)]
+    rights = [_part(_RBAC[obj["kind"]], obj) for obj in control_plane_rights()]
+    new_rights = await _outdated(hub, rights)
     new_kinds, new_rules = await _outdated(hub, kinds), await _outdated(hub, rules)
     obsolete = await _obsolete(hub, rules)
-    await _rehearse(hub, [*new_kinds, *new_rules], obsolete)
+    await _rehearse(
+        hub, [*new_kinds, *new_rules, *(part for part in new_rights if part.resource == CLUSTER_ROLES)], obsolete
+    )
 
-    await _apply(hub, new_kinds)
+    await _apply(hub, [*new_kinds, *new_rights])
     async with WorkloadControllerProbe(hub, OWN_NAMESPACES[0], active=bool(new_kinds)) as probe:
         # The kinds come first: a policy that takes Clusters as parameters is idle until they can be discovered.
         await _wait("serve the new kinds", lambda: _all_served(hub))
@@ -88,7 +103,7 @@ async def _install(hub: Client) -> InstallReport:
             await hub.delete(part.resource, key_of(part.obj), uid=part.obj["metadata"]["uid"])
         new_marker = await _await_enforcement(hub, rules)
         warnings = await probe.warnings()
-    written = (*new_kinds, *new_rules, *new_marker)
+    written = (*new_kinds, *new_rights, *new_rules, *new_marker)
     return InstallReport(__version__, tuple(map(str, written)), tuple(map(str, obsolete)), warnings)
 
 

@@ -10,13 +10,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from escadre.api.rights import CONTROL_PLANE
 from escadre.sandbox.folder import LOOPBACK
 
 _LIFETIME = timedelta(days=3650)
 
 
 def ensure_certificates(folder: Path, cluster: str) -> None:
-    """Fill `folder` with ca, server and admin (.crt and .key) and tokens.key: all or nothing."""
+    """Fill `folder` with ca, server, admin and escadre (.crt and .key) and tokens.key: all or none."""
     if folder.exists():
         return
     draft = folder.with_suffix(".new")
@@ -57,12 +58,13 @@ def ensure_certificates(folder: Path, cluster: str) -> None:
         x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
         x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost")]),
     )
-    issue(
-        "admin",
-        _new_key(draft / "admin.key"),
-        _name("admin", "system:masters"),
-        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]),
-    )
+    for user, group in (("admin", "system:masters"), ("escadre", CONTROL_PLANE)):
+        issue(
+            user,
+            _new_key(draft / f"{user}.key"),
+            _name(user, group),
+            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]),
+        )
     _new_key(draft / "tokens.key")
     draft.rename(folder)
 

@@ -47,6 +47,7 @@ class Sandbox:
         self.clusters = (HUB, *(member.name for member in self.members))
         self.processes = Processes(folder)
         self.kubectl = folder / "bin" / "kubectl"
+        self.control_plane_kubeconfig = folder / "config" / "control-plane.kubeconfig"
 
     def kubeconfig(self, cluster: str) -> Path:
         return kubeconfig_path(self.folder, cluster)

@@ -104,7 +104,9 @@ async def stop_member(home: Path, name: str, progress: Progress) -> None:
 
 async def start_control_plane(sandbox: Sandbox, arguments: Sequence[str], name: str = CONTROL_PLANE) -> None:
     """Returns once its caches are complete. A later --kubeconfig among the arguments wins."""
-    await _start(sandbox, name, "control plane running", "run", f"--kubeconfig={sandbox.kubeconfig(HUB)}", *arguments)
+    await _start(
+        sandbox, name, "control plane running", "run", f"--kubeconfig={sandbox.control_plane_kubeconfig}", *arguments
+    )
 
 
 async def start_agent(sandbox: Sandbox, member: str, arguments: Sequence[str], name: str = "") -> None:

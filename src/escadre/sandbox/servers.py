@@ -82,12 +82,17 @@ class Servers:
         sandbox.kubectl.symlink_to(self._binaries / "kubectl")
         (sandbox.folder / flags.EGRESS_FILE).write_bytes(msgspec.json.encode(flags.EGRESS))
         for cluster in clusters:
-            pki = sandbox.pki(cluster)
-            ensure_certificates(pki, cluster)
-            ca, certificate, key = ((pki / name).read_text() for name in ("ca.crt", "admin.crt", "admin.key"))
-            document = kubeconfig_document(cluster, sandbox.server(cluster), ca, certificate=certificate, key=key)
-            sandbox.kubeconfig(cluster).touch(mode=0o600)
-            sandbox.kubeconfig(cluster).write_bytes(msgspec.yaml.encode(document))
+            ensure_certificates(sandbox.pki(cluster), cluster)
+            self._write_kubeconfig(sandbox.kubeconfig(cluster), cluster, "admin")
+        if HUB in clusters:
+            self._write_kubeconfig(sandbox.control_plane_kubeconfig, HUB, "escadre")
+
+    def _write_kubeconfig(self, path: Path, cluster: str, user: str) -> None:
+        files = ("ca.crt", f"{user}.crt", f"{user}.key")
+        ca, certificate, key = ((self._sandbox.pki(cluster) / name).read_text() for name in files)
+        document = kubeconfig_document(cluster, self._sandbox.server(cluster), ca, certificate=certificate, key=key)
+        path.touch(mode=0o600)
+        path.write_bytes(msgspec.yaml.encode(document))
 
     async def _wait_ready(self, cluster: str) -> None:
         async with connect(self._sandbox, cluster) as client:

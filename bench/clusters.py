@@ -1,0 +1,129 @@
+"""A wide fleet: every Deployment goes to every cluster. Then rest, a restart, and one urgent edit.
+
+    python bench/clusters.py [--clusters 100] [--templates 200]
+
+The clusters are Cluster objects that share one real API server, kept apart by the proxy in splitter.py.
+"""
+
+import argparse
+import asyncio
+import sys
+import time
+from collections import Counter
+
+import uvloop
+from propagation import fully_applied_template
+from rig import Sightings, bare_fleet, deployment, eventually, for_each, verdict, writes, writes_once_quiet
+from splitter import NAMESPACE, splitter
+
+from escadre.api.binding import RESOURCE_BINDINGS
+from escadre.api.cluster import CLUSTERS, Cluster
+from escadre.api.meta import parse
+from escadre.api.policy import PROPAGATION_POLICIES
+from escadre.kube.builtin import DEPLOYMENTS, NAMESPACES, SECRETS
+from escadre.sandbox.lifecycle import CONTROL_PLANE, start_control_plane
+
+IDLE_SECONDS = 60
+
+
+def of(resource, name, namespace="", **fields):
+    metadata = {"name": name, "namespace": namespace}
+    return resource, {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, **fields}
+
+
+async def enlist(hub, member, names, server, ca):
+    async def add(name):
+        await member.create(*of(NAMESPACES, f"{NAMESPACE}-{name}"))
+        await hub.create(*of(SECRETS, name, "karmada-cluster", stringData={"token": name, "caBundle": ca}))
+        spec = {"syncMode": "Push", "apiEndpoint": server, "secretRef": {"namespace": "karmada-cluster", "name": name}}
+        await hub.create(*of(CLUSTERS, name, spec=spec))
+
+    async def all_open():
+        return all(
+            (cluster := parse(obj, Cluster)).ready and not cluster.spec.taints for obj in await hub.list(CLUSTERS)
+        )
+
+    await for_each(names, add)
+    await eventually(all_open)
+    await hub.create(
+        NAMESPACES, {"metadata": {"name": NAMESPACE, "labels": {"namespace.karmada.io/skip-auto-propagation": "true"}}}
+    )
+    spec = {
+        "resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}],
+        "placement": {"clusterAffinity": {"exclude": ["paris"]}},
+    }
+    await hub.create(*of(PROPAGATION_POLICIES, "all", NAMESPACE, spec=spec))
+
+
+async def main(clusters, templates):
+    names, apps = [f"c{n}" for n in range(clusters)], [f"app-{n}" for n in range(templates)]
+    async with bare_fleet("--members", 1) as rig, splitter(rig.members["paris"].endpoint) as (server, ca):
+        hub, member = rig.hub, rig.members["paris"]
+        await enlist(hub, member, names, server, ca)
+        memory, took = [rig.memory_mib()], []
+        print(f"{clusters} clusters and no Works: {memory[0]:.0f} MiB", flush=True)
+        async with Sightings([hub], RESOURCE_BINDINGS, NAMESPACE, fully_applied_template) as applied:
+            for half in (apps[: templates // 2], apps[templates // 2 :]):
+                began, before = time.monotonic(), await writes(hub)
+                await for_each(half, lambda name: hub.create(DEPLOYMENTS, deployment(name, NAMESPACE)))
+                took.append(max((await applied.everywhere(half)).values()) - began)
+                spent = (await writes_once_quiet(hub) - before).total() / len(half) / clusters
+                memory.append(rig.memory_mib())
+                print(
+                    f"{len(half) * clusters} Works: {took[-1]:.0f} s, {spent:.2f} writes each, {memory[-1]:.0f} MiB",
+                    flush=True,
+                )
+
+        cpu = rig.cpu_seconds()
+        await asyncio.sleep(IDLE_SECONDS)
+        idle = (rig.cpu_seconds() - cpu) / IDLE_SECONDS
+
+        async def all_writes():
+            return await writes(hub, clusters=True) + await writes(member)
+
+        before = await all_writes()
+        rig.sandbox.processes.stop([CONTROL_PLANE], grace=0)
+        began = time.monotonic()
+        await start_control_plane(rig.sandbox, ())
+        started, edited = time.monotonic() - began, time.monotonic()
+        await hub.apply(DEPLOYMENTS, deployment(apps[-1], NAMESPACE, image="urgent"))
+
+        async def landed():
+            copies = await member.list(DEPLOYMENTS, fields=f"metadata.name={apps[-1]}")
+            return sum("urgent" in str(copy["spec"]) for copy in copies) == clusters
+
+        await eventually(landed, pause=1)
+        urgent = time.monotonic() - edited
+
+        async def at_rest():
+            cpu = rig.cpu_seconds()
+            await asyncio.sleep(3)
+            return rig.cpu_seconds() - cpu < 0.3
+
+        await eventually(at_rest)
+        print(
+            f"restart: running after {started:.1f} s, through everything after {time.monotonic() - began:.0f} s", end=""
+        )
+        spent = await all_writes() - before
+        print(f", {rig.memory_mib():.0f} MiB; writes: {dict(spent)}")
+        # The edit's own. A copy's first update takes two writes, as it also settles who owns its fields.
+        edit = Counter(
+            {"deployments": 1 + 2 * clusters, "resourcebindings": 1, "works": clusters, "works/status": clusters}
+        )
+        del spent["resourcebindings/status"], spent["deployments/status"]
+    return verdict(
+        [
+            ("Time for the second half, over the first", took[1] / took[0], 1.3),
+            ("Memory for the second half, over the first", (memory[2] - memory[1]) / (memory[1] - memory[0]), 1.3),
+            ("CPU at rest, % of a core", 100 * idle, 2),
+            ("Writes after a restart, beyond the edit's own", (spent - edit).total(), 0),
+            ("Seconds until that edit is on every cluster", urgent, 30),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--clusters", type=int, default=100)
+    parser.add_argument("--templates", type=int, default=200)
+    sys.exit(uvloop.run(main(**vars(parser.parse_args()))))

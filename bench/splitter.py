@@ -1,0 +1,63 @@
+"""Makes one real API server look like many. The token names the cluster, whose namespace `load` is `load-TOKEN`."""
+
+import re
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from escadre.kube.connections import Connections
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from harness.proxy import LOOPBACK, self_signed
+
+NAMESPACE = "load"
+
+
+@asynccontextmanager
+async def splitter(endpoint):
+    """Gives the proxy's address and its CA."""
+    upstream = Connections(endpoint, await endpoint.credentials.current())
+
+    async def forward(request):
+        real = f"{NAMESPACE}-{request.headers['Authorization'].removeprefix('Bearer ')}"
+        shown, stored = (f'"namespace":"{name}"'.encode() for name in (NAMESPACE, real))
+        path = re.sub(
+            f"^/apis/apps/v1/(namespaces/{NAMESPACE}/)?", f"/apis/apps/v1/namespaces/{real}/", request.raw_path
+        )
+        headers = {
+            name: request.headers[name]
+            for name in ("Accept", "Content-Type", "If-None-Match")
+            if name in request.headers
+        }
+        body = (await request.read()).replace(shown, stored) or None
+        url = URL(upstream.base + path, encoded=True)
+        async with upstream.requests.request(
+            request.method, url, data=body, headers=headers, read_bufsize=2**20, **upstream.options
+        ) as reply:
+            kept = {
+                name: reply.headers[name] for name in ("Content-Type", "ETag", "Retry-After") if name in reply.headers
+            }
+            if "watch" not in request.query:
+                return web.Response(status=reply.status, headers=kept, body=(await reply.read()).replace(stored, shown))
+            response = web.StreamResponse(status=reply.status, headers=kept)
+            await response.prepare(request)
+            try:
+                async for line in reply.content:
+                    await response.write(line.replace(stored, shown))
+            except (aiohttp.ClientError, OSError):
+                pass
+            return response
+
+    ca, tls = self_signed()
+    runner = web.ServerRunner(web.Server(forward, handler_cancellation=True, access_log=None), shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls, backlog=1024).start()
+    try:
+        yield f"https://{LOOPBACK}:{runner.addresses[0][1]}", ca
+    finally:
+        await runner.cleanup()
+        await upstream.close()

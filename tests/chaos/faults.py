@@ -1,0 +1,66 @@
+"""Things that go wrong: with two control planes, a pair of agents, the API servers, and the network."""
+
+import os
+import signal
+
+from harness.fleet import Process
+
+BRIEF = "--lease-duration=4"
+
+
+class Faults:
+    def __init__(self, fleet, dice, proxies, kubeconfig):
+        self.fleet, self.dice, self.proxies = fleet, dice, proxies
+        planes = fleet.control_plane, Process(fleet.sandbox, "control-plane-2")
+        agents = fleet.agents["ohio"], Process(fleet.sandbox, "ohio-second-agent", "ohio")
+        self.processes = dict.fromkeys(planes, kubeconfig) | dict.fromkeys(agents)
+        self._restarts_left = 2
+
+    async def act(self):
+        process, proxy = self.dice.choice(list(self.processes)), self.dice.choice(self.proxies)
+        action, *arguments = self.dice.choice(
+            [
+                *[(self.kill, process)] * 2,
+                (self.pause, process),
+                *[(self.disturb, proxy, how) for how in ("cut", "stall", "throttle", "drop_reply", "drop_reply")],
+                (self.restart_server, self.dice.choice(["hub", *self.fleet.members])),
+                *[(self.heal,)] * 3,
+            ]
+        )
+        await action(*arguments)
+        return action.__name__, *(getattr(each, "name", each) for each in arguments)
+
+    async def kill(self, process):
+        await process.kill()
+
+    async def pause(self, process):
+        if process.pid:
+            os.kill(process.pid, signal.SIGSTOP)
+
+    async def disturb(self, proxy, how):
+        times = self.dice.choice([1, 5, None])
+        proxy.answer(429, retry_after=1, times=times) if how == "throttle" else getattr(proxy, how)(times=times)
+
+    async def restart_server(self, cluster):
+        if self._restarts_left:
+            self._restarts_left -= 1
+            await self.fleet.stop_server(cluster)
+            await self.fleet.start_server(cluster)
+
+    async def heal(self):
+        for proxy in self.proxies:
+            proxy.clear()
+            proxy.disconnect()
+        for process, kubeconfig in self.processes.items():
+            if process.pid:
+                os.kill(process.pid, signal.SIGCONT)
+            else:
+                await process.start(BRIEF, kubeconfig=kubeconfig)
+
+    async def stop_all(self):
+        for proxy in self.proxies:
+            proxy.clear()
+        for process in self.processes:
+            if process.pid:
+                os.kill(process.pid, signal.SIGCONT)
+            await process.stop()

@@ -1,0 +1,204 @@
+"""Users and faults take turns, by a seed. `make chaos` runs many seeds; timing differs from run to run all the same."""
+
+import asyncio
+import os
+import random
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+from chaos.faults import Faults
+from chaos.history import History
+from chaos.users import ANCHORS, MOVERS, Users
+from escadre.dialects.objects import dig
+from harness.observing import EVERYWHERE, binding_condition, caught_up, condition, field, ready_addresses
+from harness.proxied import proxied_hub, proxied_members
+from harness.proxy import WRITES
+from harness.waiting import eventually
+
+FIRST, _, LAST = os.environ.get("CHAOS_SEEDS", "1").partition("-")
+STEPS = int(os.environ.get("CHAOS_STEPS", "30"))
+
+
+def image_of(deployment):
+    return dig(deployment, "spec", "template", "spec", "containers", default=[{}])[0].get("image")
+
+
+class Run:
+    def __init__(self, fleet, namespace, users, faults, histories):
+        self.fleet, self.namespace, self.users, self.faults, self.histories = fleet, namespace, users, faults, histories
+
+    async def settle(self):
+        await self.faults.heal()
+        await self.users.end()
+        await eventually(self.users.policies_stand, timeout=90)
+        await eventually(self.differences, equals=[], timeout=120)
+
+    async def differences(self):
+        """Between what the users ask for and what is there."""
+        fleet, namespace, found = self.fleet, self.namespace, []
+        for name in ANCHORS + MOVERS:
+            template, (clusters, divided) = self.users.templates.get(name), self.users.placed[name]
+            copies, settings = [await fleet.copies(kind, name, namespace) for kind in ("Deployment", "ConfigMap")]
+            binding = await fleet.hub.get("rb", f"{name}-deployment", namespace)
+            shares = {each["name"]: each["replicas"] for each in dig(binding, "spec", "clusters", default=[])}
+            held = {cluster: (image_of(obj), obj["spec"]["replicas"]) for cluster, obj in copies.items()}
+            if template is None:
+                right = binding is None and not copies and not settings
+            else:
+                image, replicas = image_of(template), template["spec"]["replicas"]
+                right = (
+                    (
+                        shares.keys() <= clusters and sum(shares.values()) == replicas
+                        if divided
+                        else shares == dict.fromkeys(clusters, replicas)
+                    )
+                    and held == {cluster: (image, share) for cluster, share in shares.items()}
+                    and {cluster: obj["data"]["image"] for cluster, obj in settings.items()}
+                    == dict.fromkeys(shares, image)
+                    and dig(condition(binding, "FullyApplied"), "status") == "True"
+                    and "gracefulEvictionTasks" not in binding["spec"]
+                    and await field(fleet.hub, "Deployment", name, namespace, "status", "availableReplicas")
+                    == sum(shares.values())
+                )
+            if not right:
+                found.append(
+                    (
+                        name,
+                        held,
+                        sorted(settings),
+                        clusters,
+                        dig(binding, "spec", "gracefulEvictionTasks"),
+                        dig(binding, "status", "conditions"),
+                    )
+                )
+        pods = [
+            pod for name in ("paris", "ohio") for pod in await fleet.members[name].list("Pod", namespace, "app=api")
+        ]
+        remote = {dig(pod, "status", "podIP") for pod in pods}
+        local = {dig(pod, "status", "podIP") for pod in await fleet.members["tokyo"].list("Pod", namespace, "app=api")}
+        for service, wanted in (("api", remote | local), ("derived-api", remote if self.users.exported else set())):
+            if (addresses := set(await ready_addresses(fleet.members["tokyo"], service, namespace))) != wanted:
+                found.append((service, addresses, wanted))
+        return found + await self.leaks()
+
+    async def leaks(self):
+        hub, namespace = self.fleet.hub, self.namespace
+        works = [work for work in await hub.list("wk") if namespace in str(work["spec"])]
+        ours = works + [obj for kind in ("rb", "pp") for obj in await hub.list(kind, namespace)]
+        bindings = {obj["metadata"]["name"] for obj in ours if obj["kind"] == "ResourceBinding"}
+        return [
+            (obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"], obj["metadata"].get("finalizers"))
+            for obj in ours
+            if "deletionTimestamp" in obj["metadata"]
+            or dig(obj, "metadata", "annotations", "resourcebinding.karmada.io/name") not in {None, *bindings}
+        ]
+
+    def check_history(self):
+        for (cluster, kind), history in self.histories.items():
+            for name in ANCHORS + MOVERS:
+                if (
+                    cluster != "hub"
+                    and (name, cluster) not in self.users.ever_unwanted
+                    and (name in ANCHORS or not self.ever_divided(name))
+                ):
+                    assert history.lifetimes(name) <= 1, f"{kind} {name} was deleted on {cluster}, where it was wanted"
+        self.check_fully_applied()
+        self.check_stages()
+
+    def ever_divided(self, name):
+        moments = self.histories["hub", "rb"].of[f"{name}-deployment"]
+        return any(dig(each.obj, "spec", "placement", "replicaScheduling") for each in moments)
+
+    def check_fully_applied(self):
+        for name, edits in self.users.edits.items():
+            for version, binding, _ in self.histories["hub", "rb"].of[f"{name}-deployment"]:
+                if binding is None or dig(condition(binding, "FullyApplied"), "status") != "True":
+                    continue
+                followed = int(binding["spec"]["resource"]["resourceVersion"])
+                image = [image for at, image in edits if at <= followed][-1]
+                for share in binding["spec"]["clusters"]:
+                    states = self.histories[share["name"], "Deployment"].candidates_at(name, version)
+                    held = [obj and (image_of(obj), dig(obj, "spec", "replicas")) for obj in states]
+                    assert None in held or (image, share["replicas"]) in held, (
+                        f"{name} was not {image} on {share} at {version}: {held}"
+                    )
+
+    def check_stages(self):
+        canary = self.histories["paris", "Deployment"].of["staged"]
+        for cluster in EVERYWHERE - {"paris"}:
+            for version, obj, _ in self.histories[cluster, "Deployment"].of["staged"]:
+                earlier = [each for each in canary if each.version < version or each.after_gap]
+                tried = any(
+                    image_of(each.obj) == image_of(obj) or (each.after_gap and each is not canary[0])
+                    for each in earlier
+                )
+                assert tried or image_of(obj) == "app:0", f"{cluster} got {image_of(obj)} before the canary"
+
+    async def check_silence(self):
+        """A restart at rest, followed by one marker that shows the new processes to have got through their queues."""
+        await caught_up(self.fleet, self.namespace)
+        await self.faults.stop_all()
+        before = {
+            place: {name: len(moments) for name, moments in history.of.items()}
+            for place, history in self.histories.items()
+        }
+        for proxy in self.faults.proxies:
+            proxy.requests.clear()
+        await self.faults.heal()
+        await caught_up(self.fleet, self.namespace)
+        sent = [each.path + each.body.decode() for proxy in self.faults.proxies for each in proxy.seen(method=WRITES)]
+        assert [each for each in sent if self.namespace in each and "marker-" not in each] == []
+        for place, history in self.histories.items():
+            for name, moments in history.of.items():
+                ours = moments and self.namespace in str(moments[-1].obj) and "marker-" not in name
+                assert not ours or len(moments) == before[place].get(name), (place, name)
+
+
+@asynccontextmanager
+async def chaos(fleet, namespace, folder, seed):
+    dice = random.Random(seed)
+    async with AsyncExitStack() as stack:
+        (tokyo,) = await stack.enter_async_context(proxied_members(fleet, "tokyo"))
+        hub = await stack.enter_async_context(proxied_hub(fleet, folder))
+        hub.name, tokyo.name = "hub", "tokyo"
+        users, faults = Users(fleet, namespace, dice), Faults(fleet, dice, [hub, tokyo], hub.kubeconfig(folder / "hub"))
+        stack.push_async_callback(users.end)
+        stack.push_async_callback(faults.stop_all)
+        await faults.stop_all()
+        places = [
+            (member, kind, namespace) for member in fleet.members.values() for kind in ("Deployment", "ConfigMap")
+        ]
+        places += [(fleet.hub, "rb", namespace), (fleet.hub, "wk", "karmada-es-ohio")]
+        histories = {(place[0].name, place[1]): await stack.enter_async_context(History(*place)) for place in places}
+        run = Run(fleet, namespace, users, faults, histories)
+        await users.begin()
+        await run.settle()
+        yield run
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
+async def test_the_fleet_ends_up_as_asked_and_nothing_wanted_was_ever_lost(fleet, namespace, tmp_path, seed):
+    async with chaos(fleet, namespace, tmp_path, seed) as run:
+        for _ in range(STEPS):
+            print(await run.users.act())
+            # Not a wait for anything: it varies how far Escadre gets before the next blow.
+            await asyncio.sleep(run.users.dice.choice([0, 0.01, 0.03, 0.1, 1]))
+            if run.users.dice.random() < 0.6:
+                print(await run.faults.act())
+        await run.settle()
+        run.check_history()
+        await run.check_silence()
+
+
+async def test_the_suite_notices_when_a_safety_rule_is_taken_out(fleet, namespace, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "mutant"), prepend=os.pathsep)
+    async with chaos(fleet, namespace, tmp_path, 0) as run:
+        await run.users.mistype("anchor")
+        await binding_condition(fleet, "anchor-deployment", namespace, "Scheduled", "False")
+        await eventually(lambda: fleet.holders("Deployment", "anchor", namespace), equals=set())
+        await run.settle()
+        with pytest.raises(AssertionError, match="anchor was deleted"):
+            run.check_history()
