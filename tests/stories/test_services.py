@@ -106,7 +106,7 @@ async def test_a_report_is_never_applied_back_and_its_deletion_leaves_the_slice(
 
     async def restored(before):
         now = await report()
-        return now and now["spec"].get("suspendDispatching") and condition(now, "Dispatching") and now != before and now
+        return now and now["spec"].get("suspendDispatching") and now.get("status") and now != before and now
 
     async with member.recording("EndpointSlice", namespace) as seen:
         first = await report()

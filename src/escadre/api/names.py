@@ -9,6 +9,7 @@ from escadre.dialects.objects import Key, Object, Ref, digest, labels_of
 SYSTEM_NAMESPACE = "karmada-system"
 CLUSTER_NAMESPACE = "karmada-cluster"
 EXECUTION_PREFIX = "karmada-es-"
+SERVICE_APIS_POLICY = "escadre-service-apis"
 AGENT_SECRET = Key(SYSTEM_NAMESPACE, "karmada-kubeconfig")  # in a pull member
 
 _MAX_NAME = 253

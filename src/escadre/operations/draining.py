@@ -11,14 +11,15 @@ from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Bi
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.manifestwork import MANIFEST_WORKS
 from escadre.api.meta import Taint, find_condition, now, parse, wire
-from escadre.api.names import execution_namespace
+from escadre.api.names import SERVICE_APIS_POLICY, execution_namespace
 from escadre.api.work import WORKS, Work
 from escadre.dialects.objects import Key, key_of
 from escadre.kube.client import Client
 from escadre.kube.errors import Conflict
 from escadre.operations.membership import joined_cluster
 from escadre.planning import failover
-from escadre.planning.bindings import template_of
+from escadre.planning.bindings import target_clusters, template_of
+from escadre.planning.claims import holder
 from escadre.planning.placing import Placing, has_finished, peers_of, place
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.rendering import binding_of
@@ -72,6 +73,8 @@ async def survey(hub: Client, name: str) -> list[Load]:
 
     loads = []
     for key, binding in sorted(bindings.items()):
+        if holder(binding.metadata.annotations) == Key("", SERVICE_APIS_POLICY):
+            continue
         if any(each.name == name for each in binding.spec.clusters) and not binding.deleting:
             load, bindings[key] = await _to_move(hub, binding, clusters, placing)
             promises.promise(key, binding.spec.clusters, bindings[key].spec, 0)
@@ -120,9 +123,7 @@ async def _unbound(hub: Client, name: str, listed: set[str], bindings: dict[Key,
         if binding is None:
             if not (key or work.metadata.labels.keys() & {marks.NAMESPACE_SYNC, marks.MCS_NAME, marks.REPORT}):
                 loads.append(Load(f"Work {work.key}", State.STAYS, "it is addressed to this cluster"))
-        elif str(template_of(binding)) not in listed and not any(
-            each.name == name for parent in binding.spec.required_by for each in parent.clusters
-        ):
+        elif str(template_of(binding)) not in listed and name not in target_clusters(binding.spec):
             loads.append(Load(str(template_of(binding)), State.MOVING, "its old copy is being removed"))
     for obj in await hub.list(MANIFEST_WORKS, name):
         loads.append(Load(f"ManifestWork {key_of(obj)}", State.STAYS, "it is addressed to this cluster"))

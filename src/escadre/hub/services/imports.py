@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from escadre.api.meta import wire
+from escadre.api.names import SERVICE_APIS_POLICY
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES
 from escadre.api.services import SERVICE_EXPORTS, SERVICE_IMPORTS, ImportSpec, ServiceImport
 from escadre.dialects.objects import Key, Object, key_of, labels_of
@@ -14,7 +15,6 @@ from escadre.kube.errors import AlreadyExists, Invalid
 from escadre.planning.endpoints import derived_name
 
 DERIVED_FROM = "escadre.io/derived-from"
-DEFINITIONS_POLICY = "escadre-service-apis"
 
 _CLASH_RETRY_SECONDS = 10
 
@@ -71,14 +71,15 @@ class Imports:
 
     async def _supply_definitions(self) -> None:
         """An ordinary policy, made once: edit it to narrow it. Any other that selects the CRDs outranks it."""
-        if self._hub.policies.get(Key("", DEFINITIONS_POLICY)) is not None:
+        if self._hub.policies.get(Key("", SERVICE_APIS_POLICY)) is not None:
             return
         selectors = [
             {"apiVersion": CRDS.api_version, "kind": CRDS.kind, "name": f"{each.plural}.{each.group}"}
             for each in (SERVICE_EXPORTS, SERVICE_IMPORTS)
         ]
         resource = CLUSTER_PROPAGATION_POLICIES
-        policy = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": DEFINITIONS_POLICY}}
-        spec = {"resourceSelectors": selectors, "priority": -1000, "preserveResourcesOnDeletion": True}
+        policy = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": SERVICE_APIS_POLICY}}
+        spec: Object = {"resourceSelectors": selectors, "priority": -1000, "preserveResourcesOnDeletion": True}
+        spec["placement"] = {"clusterTolerations": [{"operator": "Exists"}]}
         with suppress(AlreadyExists):
-            await self._hub.policies.home(Key("", DEFINITIONS_POLICY)).create({**policy, "spec": spec})
+            await self._hub.policies.home(Key("", SERVICE_APIS_POLICY)).create({**policy, "spec": spec})

@@ -37,7 +37,9 @@ def _healthy(counters: progress.Counters, observed: Object) -> bool:
     wanted = dig(observed, "spec", "replicas", default=status.get("desiredNumberScheduled", 0))
     updated = status.get(counters.updated, 0) if counters.updated else wanted
     current = status.get("observedGeneration", 0) == observed["metadata"].get("generation", 0)
-    return bool(current and status.get(counters.available, 0) >= updated >= wanted)
+    # While old pods remain, they are what is available: that says nothing for the new ones.
+    replaced = not counters.updated or status.get("replicas", 0) <= updated
+    return bool(current and replaced and status.get(counters.available, 0) >= updated >= wanted)
 
 
 def _reflect(counters: progress.Counters, observed: Object) -> Object | None:

@@ -69,5 +69,6 @@ RULES = {
     ("networking.k8s.io/v1", "Ingress"): Rules(
         healthy=_has_address, aggregate=_unite_addresses, dependencies=_tls_secrets
     ),
+    ("multicluster.x-k8s.io/v1alpha1", "ServiceExport"): Rules(),
     ("multicluster.x-k8s.io/v1alpha1", "ServiceImport"): Rules(dependencies=_derived_service),
 }
