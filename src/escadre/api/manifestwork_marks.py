@@ -2,7 +2,7 @@
 
 from escadre.api import marks
 from escadre.api.manifestwork import APPLIED_MANIFEST_WORKS, GROUP
-from escadre.dialects.objects import Object, dig, group_of, labels_of
+from escadre.dialects.objects import Object, annotations_of, dig, group_of, labels_of
 
 WORK_FINALIZER = "cluster.open-cluster-management.io/manifest-work-cleanup"
 RECORD_FINALIZER = "cluster.open-cluster-management.io/applied-manifest-work-cleanup"
@@ -12,8 +12,14 @@ CLUSTER_FINALIZER = "escadre.io/manifest-works"
 CLUSTER_LABEL = "escadre.io/cluster"
 # On an AppliedManifestWork: the objects that it may own, stored before any of them is touched.
 LEDGER = "escadre.io/ledger"
+# On an AppliedManifestWork whose ManifestWork is missing: since when.
+ORPHANED = "escadre.io/orphaned-since"
+# On a member's object: the AppliedManifestWorks that list it, but must not take it along as its owners would.
+HELD_BY = "escadre.io/held-by"
 # On a member's object that has ignoreFields.
 SPEC_HASH = "open-cluster-management.io/config-spec-hash"
+# On a ManifestWork that a ManifestWorkReplicaSet made.
+REPLICA_SET = "work.open-cluster-management.io/manifestworkreplicaset"
 
 
 def cluster_namespace(cluster: str) -> Object:
@@ -42,3 +48,12 @@ def owning_records(obj: Object) -> list[Object]:
         for owner in dig(obj, "metadata", "ownerReferences", default=())
         if owner["kind"] == APPLIED_MANIFEST_WORKS.kind and group_of(owner["apiVersion"]) == GROUP
     ]
+
+
+def holding_records(obj: Object) -> set[str]:
+    return set(filter(None, annotations_of(obj).get(HELD_BY, "").split(",")))
+
+
+def claiming_records(obj: Object) -> set[str]:
+    """The names of the AppliedManifestWorks that own or hold the object."""
+    return {owner["name"] for owner in owning_records(obj)} | holding_records(obj)

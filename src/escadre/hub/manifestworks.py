@@ -1,7 +1,132 @@
-"""The hub's part in ManifestWorks."""
+"""The hub's part in ManifestWorks: each cluster's namespace for them, their time to live, and their end with it."""
 
-from escadre.hub.state import Hub
+import asyncio
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from escadre.api.cluster import Cluster
+from escadre.api.manifestwork import MANIFEST_WORKS, ManifestWork
+from escadre.api.manifestwork_marks import (
+    CLUSTER_FINALIZER,
+    REPLICA_SET,
+    WORK_FINALIZER,
+    cluster_namespace,
+    foreign_namespace,
+    is_cluster_namespace,
+)
+from escadre.api.meta import find_condition, now
+from escadre.dialects.objects import Key, Object, dig, key_of
+from escadre.hub.state import Hub, subject
+from escadre.hub.stores import present
+from escadre.kube.builtin import NAMESPACES
+from escadre.kube.controller import Controller
+from escadre.kube.errors import NotFound
+from escadre.planning.manifestwork.rules import COMPLETE
+
+# A namespace controller starts on a namespace after 5 s. One that is still untouched after this has none.
+_NAMESPACE_CONTROLLER_WAIT = timedelta(seconds=15)
+_LONGEST_TIMER = 86400
 
 
 async def serve_manifest_works(hub: Hub) -> None:
     """Runs until it is cancelled."""
+    await _ManifestWorks(hub).run()
+
+
+class _ManifestWorks:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._works = hub.caches.of(MANIFEST_WORKS, ManifestWork)
+        self._homes = Controller("manifestwork-namespaces", self._reconcile_cluster, workers=4)
+        self._expiry = Controller("manifestwork-expiry", self._expire, workers=2)
+
+    async def run(self) -> None:
+        await self._works.wait_synced()
+        self._works.add_index("cluster", lambda work: [work.metadata.namespace])
+        self._works.subscribe(self._work_changed)
+        self._hub.clusters.subscribe(lambda old, new: self._homes.add(present(new, old)[0].metadata.name))
+        self._hub.namespaces.subscribe(lambda old, new: self._homes.add(key_of(present(new, old)[0]).name))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._homes.run())
+            tasks.create_task(self._expiry.run())
+
+    def _work_changed(self, old: ManifestWork | None, new: ManifestWork | None) -> None:
+        name = present(new, old)[0].metadata.namespace
+        if (cluster := self._hub.cluster(name)) is None or cluster.deleting:
+            self._homes.add_after(name, 0.05)
+        if new and _seconds_to_live(new) is not None:
+            self._expiry.add(new.key)
+
+    async def _expire(self, key: Key) -> None:
+        work = self._works.get(key)
+        if work is None or (seconds := _seconds_to_live(work)) is None:
+            return
+        if seconds > 0:
+            self._expiry.add_after(key, min(seconds, _LONGEST_TIMER))
+        else:
+            await self._works.delete(key, uid=work.metadata.uid, version=work.metadata.resource_version)
+
+    async def _reconcile_cluster(self, name: str) -> None:
+        hub = self._hub
+        cluster, namespace = hub.cluster(name), hub.namespaces.get(Key("", name))
+        ours = namespace if namespace and is_cluster_namespace(namespace) else None
+        if cluster is None:
+            if ours:
+                await self._let_go(name)
+        elif cluster.deleting:
+            await self._finalize(cluster, ours)
+        else:
+            if CLUSTER_FINALIZER not in cluster.metadata.finalizers:
+                await self._set_finalizers(cluster, [*cluster.metadata.finalizers, CLUSTER_FINALIZER])
+            if namespace is None:
+                await hub.namespaces.create(cluster_namespace(name))
+            elif ours is None:
+                hub.recorder.warn(subject(cluster), "ForeignNamespace", foreign_namespace(name))
+
+    async def _finalize(self, cluster: Cluster, namespace: Object | None) -> None:
+        name = cluster.metadata.name
+        if namespace is None:
+            if CLUSTER_FINALIZER in cluster.metadata.finalizers:
+                rest = [each for each in cluster.metadata.finalizers if each != CLUSTER_FINALIZER]
+                await self._set_finalizers(cluster, rest)
+        elif works := self._works.lookup("cluster", name):
+            await asyncio.gather(*(self._works.delete(w.key, uid=w.metadata.uid) for w in works if not w.deleting))
+            if not cluster.ready:
+                await self._let_go(name)
+        else:
+            await self._remove_namespace(name, namespace)
+
+    async def _let_go(self, name: str) -> None:
+        """Nothing can clean up on the member, so its objects and their records stay there."""
+        for work in self._works.lookup("cluster", name):
+            if work.deleting and WORK_FINALIZER in work.metadata.finalizers:
+                patch = {
+                    "metadata": {"finalizers": [each for each in work.metadata.finalizers if each != WORK_FINALIZER]}
+                }
+                with suppress(NotFound):
+                    await self._works.patch(work.key, patch, version=work.metadata.resource_version)
+
+    async def _remove_namespace(self, name: str, namespace: Object) -> None:
+        since = namespace["metadata"].get("deletionTimestamp")
+        if since is None:
+            await self._hub.namespaces.delete(key_of(namespace), uid=namespace["metadata"]["uid"])
+        elif dig(namespace, "status", "conditions"):
+            return
+        elif now() - datetime.fromisoformat(since) >= _NAMESPACE_CONTROLLER_WAIT:
+            await self._hub.client.update(NAMESPACES, {**namespace, "spec": {"finalizers": []}}, subresource="finalize")
+        self._homes.add_after(name, 2)
+
+    async def _set_finalizers(self, cluster: Cluster, finalizers: list[str]) -> None:
+        patch = {"metadata": {"finalizers": finalizers}}
+        await self._hub.clusters.patch(cluster.key, patch, version=cluster.metadata.resource_version)
+
+
+def _seconds_to_live(work: ManifestWork) -> float | None:
+    """None if the work is not to expire, as things stand."""
+    ttl = work.spec.delete_option.ttl_seconds_after_finished
+    complete = find_condition(work.status.conditions, COMPLETE)
+    if ttl is None or complete is None or complete.status != "True":
+        return None
+    if work.deleting or REPLICA_SET in work.metadata.labels:
+        return None
+    return ttl - (now() - complete.last_transition_time).total_seconds()

@@ -9,7 +9,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from escadre.api import marks
+from escadre.api.manifestwork_marks import claiming_records
 from escadre.dialects.objects import (
+    GroupKind,
     Identity,
     Key,
     Object,
@@ -30,7 +32,8 @@ from escadre.kube.informer import Informer
 from escadre.member.ownership import MANAGER, consolidated, drifted
 from escadre.member.watches import DIGEST, Live, Watches, compact
 
-_RACES = 4  # tries against a member that changes under us, before the caller backs off
+RACES = 4  # tries against a member that changes under us, before the caller backs off
+NAMESPACE = GroupKind("", "Namespace")  # the one kind that a Work and a ManifestWork can share
 
 _MARKS = marks.CLAIM | {
     DIGEST,
@@ -132,7 +135,7 @@ class Engine:
                 return Outcome(change, fingerprint)
             except (AlreadyExists, Conflict, NotFound) as error:
                 races += 1
-                if races == _RACES or (live is None and isinstance(error, NotFound)):
+                if races == RACES or (live is None and isinstance(error, NotFound)):
                     raise
                 live = await self._read(resource, ref.key)
 
@@ -154,7 +157,7 @@ class Engine:
 
     async def owned(self, ref: Ref, owner: Owner) -> Live | None:
         """The object, if it is marked as this very owner's. Absence is always the member's word, never the cache's."""
-        resource = await self._locate(ref)
+        resource = await locate(self.client, ref)
         if resource is None or (resource.namespaced and not ref.namespace):
             return None
         live = self.observed(ref)
@@ -171,7 +174,10 @@ class Engine:
         return None
 
     async def delete(self, live: Live) -> None:
-        """Delete this very object, as it was when it was judged to be ours."""
+        """Delete this very object, as it was when it was judged to be ours, unless a ManifestWork lists it too."""
+        if claiming_records(live.decode()):
+            await self.release(live)
+            return
         resource = await self.client.discovery.resource(live.ref.api_version, live.ref.kind)
         if not live.deleting:
             try:
@@ -213,6 +219,10 @@ class Engine:
             # An owner of another cluster means a copy restored from there, or one cluster registered twice.
             if other.namespace == owner.key.namespace or not overwrite:
                 raise Occupied(f"it belongs to the Work {other}. Remove it from one of the two")
+        elif other != owner.key and (records := claiming_records(live.decode())):
+            if identity.group_kind != NAMESPACE:
+                work = min(records).partition("-")[2]
+                raise Occupied(f"it belongs to the ManifestWork {work}. Remove it from one of the two")
         elif not (
             overwrite
             or live.managed
@@ -284,16 +294,17 @@ class Engine:
         obj = await self.client.find(resource, key)
         return compact(obj) if obj else None
 
-    async def _locate(self, ref: Ref) -> Resource | None:
-        """Where the member keeps a kind now, in any version. None only if it positively serves none."""
-        try:
-            return await self.client.discovery.resource(ref.api_version, ref.kind)
-        except UnknownKind:
-            apis = await self.client.discovery.refresh()
-        resource = apis.preferred(ref.group, ref.kind)
-        if resource is None and any(group_of(version) == ref.group for version in apis.failed):
-            raise Unreachable(f"the member's API group {ref.group} is not answering")
-        return resource
+
+async def locate(client: Client, ref: Ref) -> Resource | None:
+    """Where the member keeps a kind now, in any version. None only if it positively serves none."""
+    try:
+        return await client.discovery.resource(ref.api_version, ref.kind)
+    except UnknownKind:
+        apis = await client.discovery.refresh()
+    resource = apis.preferred(ref.group, ref.kind)
+    if resource is None and any(group_of(version) == ref.group for version in apis.failed):
+        raise Unreachable(f"the member's API group {ref.group} is not answering")
+    return resource
 
 
 def _marked(manifest: Object, resource: Resource, owner: Owner) -> Object:

@@ -21,11 +21,11 @@ _RECORDS = {"f:labels": marks.MANAGED_LABELS, "f:annotations": marks.MANAGED_ANN
 _Path = tuple[str, ...]
 
 
-def drifted(wanted: Object, live: Object) -> bool:
+def drifted(wanted: Object, live: Object, manager: str = MANAGER) -> bool:
     """Whether somebody has changed or removed a field that `wanted` sets."""
     entries = live["metadata"].get("managedFields") or ()
-    ours = [entry.get("fieldsV1") or {} for entry in entries if _is_ours(entry)]
-    theirs = [entry.get("fieldsV1") or {} for entry in entries if not _is_ours(entry)]
+    ours = [entry.get("fieldsV1") or {} for entry in entries if _is_ours(entry, manager)]
+    theirs = [entry.get("fieldsV1") or {} for entry in entries if not _is_ours(entry, manager)]
     return _fields_differ(wanted, live, ours, theirs)
 
 
@@ -113,8 +113,8 @@ def consolidated(live: Object, *, taking_over: bool) -> list[Object] | None:
     return [{**ours, "fieldsV1": _tree(claimed)}, *remaining]
 
 
-def _is_ours(entry: Object) -> bool:
-    return entry.get("manager") == MANAGER and not entry.get("subresource")
+def _is_ours(entry: Object, manager: str = MANAGER) -> bool:
+    return entry.get("manager") == manager and not entry.get("subresource")
 
 
 def _paths(fields: Object, above: _Path = ()) -> Iterator[_Path]:

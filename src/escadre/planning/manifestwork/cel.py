@@ -6,7 +6,7 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from escadre.dialects.objects import Object
+from escadre.dialects.objects import Object, dig
 from escadre.planning.manifestwork.cel_libraries import declarations
 from escadre.planning.manifestwork.rules import ExpressionError
 
@@ -27,7 +27,9 @@ def evaluate(expression: str, variables: Object) -> bool | str | None:
     try:
         value = _compile(expression, tuple(variables)).eval(data=variables)
         if value.type() == cel.Type.ERROR:
-            raise ExpressionError(_plain(value.value()))
+            # An error at run time may quote the value that it failed on.
+            hidden = dig(variables, "object", "kind") == "Secret"
+            raise ExpressionError("the expression does not fit this Secret" if hidden else _plain(value.value()))
     except RuntimeError as error:
         if str(error).startswith("Unimplemented type"):  # an optional, which Python cannot be given
             return None

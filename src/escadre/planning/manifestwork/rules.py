@@ -9,6 +9,8 @@ from escadre.errors import EscadreError
 
 COMPLETE = "Complete"
 REASON_PREFIX = "ConditionRule"
+CPU_SECONDS = 1  # for one expression
+MAX_REPLY_BYTES = 2 << 20
 
 _JOB = GroupKind("batch", "Job")
 _POD = GroupKind("", "Pod")
@@ -19,6 +21,10 @@ Evaluate = Callable[[str, Object], Awaitable[Any]]
 
 class ExpressionError(EscadreError):
     """A CEL or jq expression does not compile, fails, or runs over a limit."""
+
+
+class EvaluatorError(EscadreError):
+    """An expression could not be run, through no fault of its own."""
 
 
 class Verdict(NamedTuple):

@@ -1,0 +1,68 @@
+"""The write, if any, that each update strategy asks for. Pure.
+
+A server defaults and mutates what it is sent, so an object that differs from its manifest may still be what that
+manifest gives. A stamp settles it: the digests of the manifest, and of the object as our last write left it.
+"""
+
+from typing import Literal, NamedTuple
+
+from escadre.api.manifestwork import UpdateStrategy
+from escadre.api.manifestwork_marks import SPEC_HASH
+from escadre.dialects.objects import Object, annotations_of, digest
+from escadre.kinds.fields import put
+from escadre.member.ownership import drifted
+from escadre.planning.manifestwork.claims import with_claims_of
+from escadre.planning.manifestwork.content import body_of, created, merged, replaced
+
+_DIGITS = 10
+
+
+class Write(NamedTuple):
+    verb: Literal["create", "update", "apply"]
+    obj: Object
+
+
+class Intent(NamedTuple):
+    manifest: Object
+    strategy: UpdateStrategy
+    unignored: Object | None = None  # the manifest without its ignoreFields, if it has any
+
+    def stamp(self, live: Object) -> str:
+        return self._digest() + digest(body_of(live))[:_DIGITS]
+
+    def was_written(self, stamp: str) -> bool:
+        """Whether a write now would only undo what somebody else has done."""
+        return stamp[:_DIGITS] == self._digest()
+
+    def write(self, live: Object | None, stamp: str) -> Write | None:
+        if self.strategy.type == "ServerSideApply":
+            return self._apply(live, stamp)
+        if live is None:
+            return Write("create", created(self.manifest))
+        if self.strategy.type != "Update":
+            return None
+        wanted = replaced(self.manifest, live)
+        if wanted == live or (wanted["metadata"] == live["metadata"] and stamp == self.stamp(live)):
+            return None
+        return Write("update", wanted)
+
+    def _apply(self, live: Object | None, stamp: str) -> Write | None:
+        sent = self.manifest
+        if self.unignored is not None:
+            spec_hash = digest(self.unignored)
+            if live and annotations_of(live).get(SPEC_HASH) == spec_hash:
+                return None
+            sent = put(self.unignored if live else sent, ("metadata", "annotations", SPEC_HASH), spec_hash)
+        elif live and self.was_written(stamp) and merged(sent, live) == live:
+            manager = self.strategy.server_side_apply.field_manager
+            if stamp == self.stamp(live) or not drifted(body_of(sent), live, manager):
+                return None
+        if live is None:
+            # An apply that creates ignores the version, and one that meets a newcomer fails on it.
+            return Write("apply", put(sent, ("metadata", "resourceVersion"), "1"))
+        sent = with_claims_of(sent, live)
+        guards = {name: live["metadata"][name] for name in ("uid", "resourceVersion")}
+        return Write("apply", {**sent, "metadata": sent["metadata"] | guards})
+
+    def _digest(self) -> str:
+        return digest([self.manifest, self.strategy])[:_DIGITS]

@@ -1,0 +1,86 @@
+"""The objects that a ManifestWork is about, and where its member keeps them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from escadre.api.manifestwork import ManifestWork, ResourceMeta
+from escadre.dialects.objects import Identity, Key, Ref, dig
+from escadre.errors import EscadreError
+from escadre.kube.client import Client
+from escadre.kube.errors import KubeError
+from escadre.member.manifestwork.records import Entry
+from escadre.member.manifestwork.sightings import Place
+from escadre.planning.manifestwork.content import BadManifest
+from escadre.planning.manifestwork.options import Address
+from escadre.planning.manifestwork.status import identity_of
+
+
+class Target(NamedTuple):
+    """It has either a place or a fault."""
+
+    meta: ResourceMeta
+    place: Place | None
+    fault: EscadreError | None = None
+
+    @property
+    def identity(self) -> Identity:
+        return identity_of(self.meta)
+
+    @property
+    def address(self) -> Address:
+        return Address(self.meta.group, self.meta.resource, self.meta.namespace, self.meta.name)
+
+    def entry(self, stamp: str) -> Entry:
+        return Entry(*self.address, self.meta.version, self.meta.kind, stamp)
+
+    def may_mean(self, entry: Entry) -> bool:
+        """A slip in a manifest's apiVersion or a missing namespace must not cost the object that it stood for."""
+        meta = self.meta
+        same_namespace = not meta.namespace or entry.namespace in ("", meta.namespace)
+        return (entry.kind, entry.name) == (meta.kind, meta.name) and same_namespace
+
+
+def listed_refs(work: ManifestWork) -> list[Ref]:
+    """One per manifest, with "" for whatever a malformed one lacks."""
+    paths = (("apiVersion",), ("kind",), ("metadata", "namespace"), ("metadata", "name"))
+    return [Ref(*(str(dig(each, *path, default="")) for path in paths)) for each in work.spec.workload.manifests]
+
+
+def reported_refs(metas: Iterable[ResourceMeta]) -> list[Ref]:
+    return [Ref(f"{meta.group}/{meta.version}".lstrip("/"), meta.kind, meta.namespace, meta.name) for meta in metas]
+
+
+async def resolve(client: Client, refs: Iterable[Ref]) -> list[Target]:
+    targets: list[Target] = []
+    seen: set[Identity] = set()
+    for ordinal, ref in enumerate(refs):
+        place, plural = None, ""
+        fault: EscadreError | None = None
+        try:
+            if not ref.api_version:
+                raise BadManifest("the manifest needs an apiVersion")
+            resource = await client.discovery.resource(ref.api_version, ref.kind)
+            plural = resource.plural
+            if not resource.namespaced:
+                ref = ref._replace(namespace="")
+            elif not ref.namespace:
+                raise BadManifest(f"a {ref.kind} needs metadata.namespace")
+            if any(part in (".", "..") or "/" in part for part in ref.key) or not ref.name:
+                raise BadManifest("no object can have this name or namespace")
+            if ref.identity in seen:
+                raise BadManifest("the ManifestWork lists it twice")
+            seen.add(ref.identity)
+            place = Place(resource, Key(ref.namespace, ref.name))
+        except (BadManifest, KubeError) as error:
+            fault = error.with_traceback(None)
+        meta = ResourceMeta(
+            ordinal=ordinal,
+            group=ref.group,
+            version=ref.api_version.rpartition("/")[2],
+            kind=ref.kind,
+            resource=plural,
+            namespace=ref.namespace,
+            name=ref.name,
+        )
+        targets.append(Target(meta, place, fault))
+    return targets
