@@ -20,18 +20,19 @@ _IDENTITY = (
 _ACCOUNT = "spec.?executor.?subject.?serviceAccount"
 
 
+def _text(manifest: Any, *path: str) -> str:
+    return value if isinstance(value := dig(manifest, *path), str) else ""
+
+
 def _named(work: ManifestWork, _: Stored) -> bool:
     names = (dig(manifest, "metadata", "name") for manifest in work.spec.workload.manifests)
     return all(name and isinstance(name, str) for name in names)
 
 
 def _distinct(work: ManifestWork, _: Stored) -> bool:
-    def text(manifest: Any, *path: str) -> str:
-        return value if isinstance(value := dig(manifest, *path), str) else ""
-
     manifests = work.spec.workload.manifests
     identities = {
-        (group_of(text(m, "apiVersion")), m["kind"], text(m, "metadata", "namespace"), text(m, "metadata", "name"))
+        (group_of(_text(m, "apiVersion")), m["kind"], _text(m, "metadata", "namespace"), _text(m, "metadata", "name"))
         for m in manifests
     }
     return len(manifests) > _MAX_COMPARED or len(identities) == len(manifests)
@@ -58,8 +59,8 @@ MANIFEST_WORK_RULES: tuple[Rule[Any], ...] = (
         ManifestWork,
         _FIELD,
         "a manifest cannot have a metadata.generateName; give it only a name",
-        f"{_MANIFESTS}.all(m, m.?metadata.?generateName.orValue('') in ['', dyn(null)])",
-        lambda work, _: all(dig(m, "metadata", "generateName", default="") == "" for m in work.spec.workload.manifests),
+        f"{_MANIFESTS}.all(m, [m.?metadata.?generateName.orValue('')].all(n, type(n) != string || n == ''))",
+        lambda work, _: not any(_text(m, "metadata", "generateName") for m in work.spec.workload.manifests),
         as_policy=True,
     ),
     Rule(

@@ -18,7 +18,7 @@ from escadre.member.manifestwork.progress import Look, Track
 from escadre.member.manifestwork.records import Record
 from escadre.member.manifestwork.rivals import is_synced_namespace, managing_work, without_managed_keys
 from escadre.member.manifestwork.sightings import Place
-from escadre.member.manifestwork.strategies import Intent
+from escadre.member.manifestwork.strategies import Intent, doubted
 from escadre.member.preserved import KEEP_NAMESPACE
 from escadre.planning.manifestwork.claims import Claim, with_claim
 from escadre.planning.manifestwork.content import created, merged, prepared
@@ -108,6 +108,8 @@ class Applying:
 
         claim = Claim.HOLD if self._orphaned or synced else Claim.OWN
         stamp = self._track.stamp or ""
+        if live and stamp != intent.stamp(live) and (self._is_shared(live) or self._look.overwrite_shared):
+            stamp = self._track.stamp = doubted(stamp)
         write, repair = intent.write(live, stamp), intent.was_written(stamp)
         if write and not (repair and self._must_wait()):
             await self._check(intent.manifest)
@@ -126,11 +128,14 @@ class Applying:
         if self.live:
             await self._set_metadata(intent.manifest, self.live, with_claim(self.live, record, claim))
 
+    def _is_shared(self, live: Object) -> bool:
+        return bool(claiming_records(live) - {self._record.stored.metadata.name})
+
     def _must_wait(self) -> bool:
         if self._look.error or self._look.overwrite_shared:
             return False
         # What looks like drift may be another work's manifest, and answering it at once would never end.
-        if self.live and claiming_records(self.live) - {self._record.stored.metadata.name}:
+        if self.live and self._is_shared(self.live):
             return True
         self.postponed = self._track.until_repair()
         return self.postponed > 0

@@ -17,6 +17,11 @@ from escadre.planning.manifestwork.content import body_of, created, merged, repl
 _DIGITS = 10
 
 
+def doubted(stamp: str) -> str:
+    """The stamp once another work may have written under our field manager, where no drift would show."""
+    return stamp[:_DIGITS]
+
+
 class Write(NamedTuple):
     verb: Literal["create", "update", "apply"]
     obj: Object
@@ -55,7 +60,8 @@ class Intent(NamedTuple):
             sent = put(self.unignored if live else sent, ("metadata", "annotations", SPEC_HASH), spec_hash)
         elif live and self.was_written(stamp) and merged(sent, live) == live:
             manager = self.strategy.server_side_apply.field_manager
-            if stamp == self.stamp(live) or not drifted(body_of(sent), live, manager):
+            trusted = stamp != doubted(stamp)
+            if stamp == self.stamp(live) or (trusted and not drifted(body_of(sent), live, manager)):
                 return None
         if live is None:
             # An apply that creates ignores the version, and one that meets a newcomer fails on it.
