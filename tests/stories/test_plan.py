@@ -76,6 +76,7 @@ async def test_a_namespace_a_kind_and_their_objects_can_all_be_new(fleet, namesp
     schema = {"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}}
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
     spec = {"group": group, "names": {"kind": "Hat", "plural": "hats"}, "scope": "Namespaced", "versions": [version]}
+    spec["versions"].append(version | {"name": "v1beta1", "storage": False})
     crd = named("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"hats.{group}", spec=spec)
     hat, web = named(f"{group}/v1", "Hat", "top", new, spec={"ratio": 0.5}), deployment("web", new, replicas=1)
     grounds = named("v1", "Namespace", new), crd, policy(namespace, "", crd, placement=on("paris"))
@@ -102,6 +103,8 @@ async def test_a_namespace_a_kind_and_their_objects_can_all_be_new(fleet, namesp
         await planner.apply(*grounds)
         await fleet.hub.resource(f"hats.{group}")
         await planner.apply(*objects)
+        older = await planner({**hat, "apiVersion": f"{group}/v1beta1", "spec": {"ratio": 0.5, "size": 4}})
+        assert diff(older, "paris", "top") == {"spec.size": (3, 4)}
         everything_in_it = await planner(grounds[0], delete=True)
         of_that_kind = await planner(crd, delete=True)
     finally:
@@ -214,6 +217,21 @@ async def test_an_override_an_autoscaler_and_a_suspension_reach_objects_outside_
     *_, paused = shop(namespace, suspension={"dispatchingOnClusters": {"clusterNames": ["ohio"]}})
     held = {each["cluster"]: each["suspended"] for each in (await planner(paused, web))["changes"]}
     assert held == {"paris": False, "ohio": True}
+
+
+async def test_a_lazy_policy_waits_and_a_released_object_keeps_its_copies(namespace, planner):
+    web, settings, spread = shop(namespace)
+    await planner.apply(web, settings, spread)
+    *_, lazy = shop(namespace, placement=on("tokyo"), activationPreference="Lazy")
+    assert (await planner(lazy))["changes"] == []
+    await planner.apply(lazy)
+    container(web)["image"] = "nginx:1.28"
+    assert actions(await planner(web))["tokyo", "Deployment", "web"] == "create"
+
+    await planner.kubectl("delete", lazy)
+    released = await planner.run(web)
+    assert "its edits no longer reach them" in released.out
+    assert released.out.endswith("Plan: no change on any cluster; 1 change on the hub.\n")
 
 
 async def test_a_secrets_values_never_show(namespace, planner):

@@ -1,5 +1,6 @@
 """`escadre plan`."""
 
+import gc
 import io
 import sys
 from enum import StrEnum
@@ -77,6 +78,7 @@ def plan(
     if not files and (delete or not without):
         raise typer.BadParameter("give the files with -f, or a cluster with --without")
 
+    gc.set_threshold(200_000)  # A plan keeps nearly all that it reads, so frequent collections only cost time.
     from escadre.operations.plan.outcome import LivePlan
     from escadre.planning.scope import Scope
 

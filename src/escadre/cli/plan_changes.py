@@ -37,7 +37,7 @@ def sections(plan: LivePlan) -> Iterator[Section]:
         yield [("On the hub", "title")], list(_hub_lines(plan))
     if claims := list(_claim_lines(plan)):
         yield [("Policies", "title")], claims
-    seen: dict[tuple[Ref, str], str] = {}
+    seen = {(change.ref, repr(change.diff)): "the hub" for change in plan.hub}
     for cluster, changes in groupby(plan.changes, key=lambda change: change.cluster):
         lines = [line for change in changes for line in _change_lines(change, seen)]
         yield [(f"On {cluster}", "title")], lines

@@ -7,7 +7,7 @@ from escadre.kube.client import Client
 from escadre.kube.errors import ApiError, without_values
 from escadre.operations.plan.builtin import is_builtin
 from escadre.operations.plan.patches import Strategy, applier, last_applied, three_way, with_last_applied
-from escadre.operations.plan.reading import MissingRight, is_about_rights
+from escadre.operations.plan.reading import MissingRight, api_path, collection_path, is_about_rights
 from escadre.operations.plan.showing import may_hold_secrets
 
 _CLIENT_SIDE = "kubectl-client-side-apply"
@@ -43,7 +43,7 @@ class DryRun:
             raise _refusal(error, "delete", resource, obj) from None
 
     async def _strategy(self, resource: Resource) -> Strategy:
-        root = _root(resource)
+        root = api_path(resource)
         if root not in self._openapi:
             self._openapi[root] = await self._client.request("GET", f"/openapi/v3{root}")
         return Strategy.of_kind(self._openapi[root], resource.group, resource.version, resource.kind)
@@ -51,8 +51,7 @@ class DryRun:
     async def _send(
         self, method: str, resource: Resource, body: Object, options: dict[str, str], form: str = "json"
     ) -> Object:
-        namespace, name = (quote(part, safe="") for part in key_of(body))
-        path = f"{_root(resource)}{f'/namespaces/{namespace}' if namespace else ''}/{resource.plural}"
+        path, name = collection_path(resource, key_of(body).namespace), quote(key_of(body).name, safe="")
         try:
             reply: Object = await self._client.request(
                 method,
@@ -66,11 +65,7 @@ class DryRun:
         return reply
 
 
-def _root(resource: Resource) -> str:
-    return f"/{'apis' if resource.group else 'api'}/{resource.api_version}"
-
-
 def _refusal(error: ApiError, verb: str, resource: Resource, obj: Object) -> Exception:
     if is_about_rights(error):
         return MissingRight(verb, resource, key_of(obj).namespace)
-    return without_values(error, "it") if verb != "delete" and may_hold_secrets(obj) else error
+    return without_values(error, f"this {resource.kind}") if verb != "delete" and may_hold_secrets(obj) else error

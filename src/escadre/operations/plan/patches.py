@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from escadre.api import marks
+from escadre.api.validation import MAX_ANNOTATION_BYTES
 from escadre.dialects.objects import Object, annotations_of, dig
 
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
@@ -27,8 +28,10 @@ def last_applied(stored: Object) -> Object | None:
 
 
 def with_last_applied(obj: Object) -> Object:
-    annotations = {**annotations_of(obj), marks.LAST_APPLIED: msgspec.json.encode(obj, order="sorted").decode() + "\n"}
-    return {**obj, "metadata": {**obj["metadata"], "annotations": annotations}}
+    """An object too large for the annotation can only be applied server-side, which does without."""
+    applied = msgspec.json.encode(obj, order="sorted") + b"\n"
+    noted = {marks.LAST_APPLIED: applied.decode()} if len(applied) < MAX_ANNOTATION_BYTES else {}
+    return {**obj, "metadata": {**obj["metadata"], "annotations": {**annotations_of(obj), **noted}}}
 
 
 def applier(stored: Object) -> str:

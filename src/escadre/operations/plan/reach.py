@@ -10,6 +10,7 @@ from escadre.api.policy import PropagationPolicy
 from escadre.dialects.objects import GroupKind, Identity, Key, Object, Ref, group_of, ref_of
 from escadre.errors import EscadreError
 from escadre.kube.builtin import CRDS, HPAS, NAMESPACES, PRIORITY_CLASSES
+from escadre.operations.plan.builtin import is_builtin
 from escadre.operations.plan.claiming import claim
 from escadre.operations.plan.loading import DEFINITION, defined_kind
 from escadre.operations.plan.outcome import Notice
@@ -159,7 +160,7 @@ class Reach:
             if edit.after and edit.ref.identity.group_kind == DEFINITION:
                 self._definitions[defined_kind(edit.after)] = edit.after
         for kind in kinds - self._definitions.keys():
-            if (resource := self._reader.preferred(kind)) and "." in kind.group:
+            if (resource := self._reader.preferred(kind)) and not is_builtin(kind.group):
                 key = Key("", f"{resource.plural}.{resource.group}")
                 self._definitions[kind] = (await self._stored(GroupKind(CRDS.group, CRDS.kind), [key])).get(key)
         self._world.interpreters.configure(definitions=filter(None, self._definitions.values()))

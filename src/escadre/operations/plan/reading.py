@@ -3,10 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
+from urllib.parse import quote
 
+from escadre.api.catalog import served
 from escadre.dialects.objects import GroupKind, Key, Object, Resource, key_of
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
+from escadre.kube.decoding import decode
 from escadre.kube.errors import ApiError, Forbidden
 
 # From here on, one list is quicker than a request for each object.
@@ -25,6 +28,14 @@ def is_about_rights(error: ApiError) -> bool:
     return isinstance(error, Forbidden) and " cannot " in error.message and " resource " in error.message
 
 
+def api_path(resource: Resource) -> str:
+    return f"/{'apis' if resource.group else 'api'}/{resource.api_version}"
+
+
+def collection_path(resource: Resource, namespace: str) -> str:
+    return f"{api_path(resource)}{'/namespaces/' if namespace else ''}{quote(namespace, safe='')}/{resource.plural}"
+
+
 class Reader:
     """Raises MissingRight for what the user may not read: that is never taken for absence."""
 
@@ -40,7 +51,7 @@ class Reader:
         namespace = namespace if resource.namespaced else ""
         if (known := self._listed(resource, namespace)) is None:
             try:
-                known = {key_of(obj): obj for obj in await self.client.list(resource, namespace)}
+                known = {key_of(obj): obj for obj in await self._list(resource, namespace)}
             except Forbidden:
                 raise MissingRight("list", resource, namespace) from None
             self._lists[resource, namespace] = known
@@ -71,6 +82,14 @@ class Reader:
             if isinstance(failure, BaseException):
                 raise failure
         return {key_of(obj): obj for obj in found if isinstance(obj, dict)}
+
+    async def _list(self, resource: Resource, namespace: str) -> list[Object]:
+        if served(resource.api_version, resource.kind) is None:
+            return await self.client.list(resource, namespace)
+        # The server's cache trails by milliseconds, and lists custom resources in a third of the time that etcd takes.
+        target = f"{collection_path(resource, namespace)}?resourceVersion=0"
+        _, body = await self.client.transport.send("GET", target, None, {"Accept": "application/json"})
+        return [{"apiVersion": resource.api_version, "kind": resource.kind, **obj} for obj in decode(body)["items"]]
 
     def _listed(self, resource: Resource, namespace: str) -> dict[Key, Object] | None:
         return self._lists.get((resource, ""), self._lists.get((resource, namespace)))

@@ -8,12 +8,13 @@ from functools import cached_property
 from escadre.api import validation
 from escadre.api.catalog import served
 from escadre.api.conformance import Problem
-from escadre.dialects.objects import GroupKind, Identity, Object, Ref, Resource, dig, key_of, ref_of
+from escadre.dialects.objects import GroupKind, Identity, Key, Object, Ref, Resource, dig, key_of, ref_of
 from escadre.kinds.stripping import strip
+from escadre.kube.builtin import CRDS
 from escadre.kube.errors import AlreadyExists, ApiError, NotFound, Unauthorized
 from escadre.kube.transport import server_warnings
 from escadre.operations.plan import loading
-from escadre.operations.plan.builtin import stored_template
+from escadre.operations.plan.builtin import is_builtin, stored_template
 from escadre.operations.plan.custom import by_definition
 from escadre.operations.plan.dry_run import DryRun
 from escadre.operations.plan.files import Written
@@ -138,7 +139,7 @@ class _Rehearsal:
                 except ApiError as error:
                     # The same faults, found here, come with their lines.
                     found = [] if self._delete else loading.problems(written.obj)
-                    return self._refuse(written, found or [Problem((), f"the hub refuses: {error.message}")])
+                    return self._refuse(written, found or [Problem((), f"the hub says: {error.message}")])
         self._result.warnings += [written.notice(f"{ref_of(written.obj)}: {warning}") for warning in warnings]
         return edit
 
@@ -224,6 +225,10 @@ class _Rehearsal:
         preferred, exact = self._reader.preferred(ref.identity.group_kind), apis.exact(ref.api_version, ref.kind)
         if preferred is None or exact is None or preferred == exact:
             return after
+        if not is_builtin(ref.group):
+            definition = await self._reader.one(CRDS, Key("", f"{exact.plural}.{exact.group}"))
+            if dig(definition, "spec", "conversion", "strategy") == "None":
+                return {**after, "apiVersion": preferred.api_version}
         if stored and content(await self._reader.one(exact, ref.key) or stored) == content(after):
             return stored
         raise _Refused(

@@ -76,7 +76,8 @@ def without_override_values(value: Any) -> Any:
 
 
 def _overrides_secrets(obj: Object) -> bool:
-    kinds = [dig(each, "kind") for each in dig(obj, "spec", "resourceSelectors", default=[])]
+    selectors = dig(obj, "spec", "resourceSelectors")
+    kinds = [dig(each, "kind") for each in selectors] if isinstance(selectors, list) else []
     return obj.get("kind") in ("OverridePolicy", "ClusterOverridePolicy") and (not kinds or "Secret" in kinds)
 
 
