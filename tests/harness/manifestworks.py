@@ -53,9 +53,9 @@ def _value(field):
 class Site:
     """One member, and one namespace on it. Works are named within the test; "work" is the usual one."""
 
-    def __init__(self, fleet, cluster, namespace):
+    def __init__(self, fleet, cluster, namespace, member=None):
         self.fleet, self.cluster, self.namespace = fleet, cluster, namespace
-        self.member = fleet.members[cluster]
+        self.member = member or fleet.members[cluster]
         self._names = set()
 
     def name(self, work="work"):

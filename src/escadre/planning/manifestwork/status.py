@@ -119,7 +119,8 @@ def _conditions(stored: Iterable[Condition], verdicts: Mapping[str, Verdict]) ->
 def _applied(findings: Sequence[Finding], problems: Sequence[str], generation: int) -> Verdict:
     verdicts = [(finding.meta, finding.verdicts[APPLIED]) for finding in findings if APPLIED in finding.verdicts]
     # A complete work is applied no more, and so must not pass for a later generation.
-    generation = min((verdict.generation for _, verdict in verdicts), default=generation)
+    if verdicts and not problems:
+        generation = min(verdict.generation for _, verdict in verdicts)
     failures = [
         *problems,
         *(f"{identity_of(meta)}: {verdict.message}" for meta, verdict in verdicts if not verdict.status),
