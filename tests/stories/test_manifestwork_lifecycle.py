@@ -134,7 +134,7 @@ async def test_a_work_that_is_merely_missing_deletes_nothing_until_its_record_is
     assert await site.get("ConfigMap", "returns", "metadata", "uid") == uid
 
 
-@pytest.mark.parametrize("leaving", ["cleanly", "keeping", "without credentials"])
+@pytest.mark.parametrize("leaving", ["cleanly", "keeping", "without credentials", "without rights"])
 async def test_a_cluster_takes_its_works_and_their_namespace_along(fleet, spare, namespace, leaving):
     name, hub = f"c{namespace}", fleet.hub
     await fleet.escadre("join", name, "--cluster-kubeconfig", spare.kubeconfig)
@@ -148,11 +148,14 @@ async def test_a_cluster_takes_its_works_and_their_namespace_along(fleet, spare,
     elif leaving == "without credentials":
         await hub.delete("Secret", name, "karmada-cluster")
         await readiness(fleet, name, "False")
+    elif leaving == "without rights":
+        await spare.delete("ClusterRoleBinding", f"karmada-controller-manager:karmada-{name}")
+        await hub.patch("Cluster", name, "", {"metadata": {"annotations": {"escadre.io/abandoned": "true"}}})
     await hub.delete("Cluster", name)
     await eventually(site.work, equals=None)
     await eventually(lambda: hub.get("Cluster", name), equals=None)
 
     assert await hub.get("Namespace", name) is None
     left = await field(spare, "ConfigMap", name, "default", "metadata")
-    assert (left is None, "ownerReferences" in (left or {})) == (leaving == "cleanly", leaving == "without credentials")
-    assert (await site.record() is None) == (leaving != "without credentials")
+    assert (left is None, "ownerReferences" in (left or {})) == (leaving == "cleanly", leaving.startswith("without"))
+    assert (await site.record() is not None) == leaving.startswith("without")

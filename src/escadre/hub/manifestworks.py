@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from escadre.api import marks
 from escadre.api.cluster import Cluster
 from escadre.api.manifestwork import MANIFEST_WORKS, ManifestWork
 from escadre.api.manifestwork_marks import (
@@ -91,7 +92,7 @@ class _ManifestWorks:
                 await self._set_finalizers(cluster, rest)
         elif works := self._works.lookup("cluster", name):
             await asyncio.gather(*(self._works.delete(w.key, uid=w.metadata.uid) for w in works if not w.deleting))
-            if not cluster.ready:
+            if not cluster.ready or marks.ABANDONED in cluster.metadata.annotations:
                 await self._let_go(name)
         else:
             await self._remove_namespace(name, namespace)

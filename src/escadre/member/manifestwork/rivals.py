@@ -7,7 +7,16 @@ from escadre.dialects.objects import Identity, Key, Object, annotations_of, ref_
 from escadre.member.engine import NAMESPACE
 from escadre.member.link import Link
 from escadre.member.manifests import refs_of
-from escadre.member.works import BY_NAMESPACE
+
+_BY_LISTED_NAMESPACE = "manifestwork/namespace"
+
+
+def index_rivals(link: Link) -> None:
+    def listed(work: Work) -> list[tuple[str, str]]:
+        namespaces = (ref for ref in refs_of(work) if ref.identity.group_kind == NAMESPACE)
+        return [(work.metadata.namespace, ref.name) for ref in namespaces]
+
+    link.works.add_index(_BY_LISTED_NAMESPACE, listed)
 
 
 def managing_work(link: Link, obj: Object) -> Key | None:
@@ -21,8 +30,8 @@ def managing_work(link: Link, obj: Object) -> Key | None:
 def is_synced_namespace(link: Link, identity: Identity) -> bool:
     """Whether this is a Namespace that a Work lists, whether or not that Work has got to it yet."""
     return identity.group_kind == NAMESPACE and any(
-        not work.deleting and _lists(work, identity)
-        for work in link.works.lookup(BY_NAMESPACE, execution_namespace(link.name))
+        not work.deleting
+        for work in link.works.lookup(_BY_LISTED_NAMESPACE, (execution_namespace(link.name), identity.name))
     )
 
 

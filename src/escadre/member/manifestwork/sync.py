@@ -25,6 +25,7 @@ from escadre.member.manifestwork.passes import POLL_SECONDS, Pass, Removal
 from escadre.member.manifestwork.progress import Progress, Report
 from escadre.member.manifestwork.records import Record, Records
 from escadre.member.manifestwork.reporting import Reporter
+from escadre.member.manifestwork.rivals import index_rivals
 from escadre.member.manifestwork.sightings import Sighting, Sightings
 from escadre.member.manifestwork.targets import Target, listed_refs, reported_refs, resolve
 from escadre.member.pacing import Pacing
@@ -42,6 +43,7 @@ _NAMED_OBJECTS = 5
 async def serve(link: Link, works: Informer[ManifestWork]) -> None:
     client = Client(link.client.endpoint, manager=MANAGER)
     client.transport, client.discovery = link.client.transport, link.client.discovery
+    index_rivals(link)
     async with EVALUATOR.in_use(), asyncio.TaskGroup() as tasks:
         await _Sync(link, works, client, tasks).run()
 
