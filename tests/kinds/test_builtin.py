@@ -142,8 +142,8 @@ DAEMONS = {"observedGeneration": 2, "desiredNumberScheduled": 2, "updatedNumberS
 @pytest.mark.parametrize(
     ("kind", "spec", "status", "healthy"),
     [
-        ("Deployment", {"replicas": 1}, {"replicas": 2, "updatedReplicas": 1, "availableReplicas": 1}, False),
-        ("Deployment", {"replicas": 1}, {"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}, True),
+        ("Deployment", {"replicas": 1}, rolled(updated=1, available=1) | {"replicas": 2}, False),
+        ("Deployment", {"replicas": 1}, rolled(updated=1, available=1) | {"replicas": 1}, True),
         ("Deployment", {"replicas": 2}, rolled(), True),
         ("Deployment", {"replicas": 2}, rolled(observed=1), False),
         ("Deployment", {"replicas": 2}, rolled(updated=1), False),

@@ -35,10 +35,17 @@ async def kubernetes_binaries(progress: Progress) -> Path:
 
 
 async def helm_binary(progress: Progress) -> Path:
-    if (given := os.environ.get(_OVERRIDE)) and not _missing(Path(given), ["helm"]):
-        return Path(given, "helm").absolute()
-    packages = [f"kubernetes-helm=={HELM_VERSION}"]
-    return await _cached(f"helm-{HELM_VERSION}", packages, ["helm"], progress) / "helm"
+    return await _tool("helm", "kubernetes-helm", HELM_VERSION, progress)
+
+
+async def etcdctl_binary(progress: Progress) -> Path:
+    return await _tool("etcdctl", "etcd", ETCD_VERSION, progress)
+
+
+async def _tool(program: str, package: str, version: str, progress: Progress) -> Path:
+    if (given := os.environ.get(_OVERRIDE)) and not _missing(Path(given), [program]):
+        return Path(given, program).absolute()
+    return await _cached(f"{program}-{version}", [f"{package}=={version}"], [program], progress) / program
 
 
 async def _cached(name: str, packages: Sequence[str], programs: Sequence[str], progress: Progress) -> Path:

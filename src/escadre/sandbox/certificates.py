@@ -1,7 +1,6 @@
 """Each cluster's own authority, so that no credential of one is good for another."""
 
 import ipaddress
-import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -14,72 +13,57 @@ from escadre.api.rights import CONTROL_PLANE
 from escadre.sandbox.folder import LOOPBACK
 
 _LIFETIME = timedelta(days=3650)
+_PEM = serialization.Encoding.PEM
 
 
 def ensure_certificates(folder: Path, cluster: str) -> None:
-    """Fill `folder` with ca, server, admin and escadre (.crt and .key) and tokens.key: all or none."""
-    if folder.exists():
-        return
-    draft = folder.with_suffix(".new")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(mode=0o700, parents=True)
-
-    authority_key = _new_key(draft / "ca.key")
-    authority = _name(f"escadre-sandbox-{cluster}")
-
-    def issue(stem: str, key: ec.EllipticCurvePrivateKey, subject: x509.Name, *more: x509.ExtensionType) -> None:
-        is_authority = key is authority_key
-        now = datetime.now(UTC)
+    """Add what `folder` lacks of ca, server, admin and escadre (each .crt and .key) and tokens.key."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    authority, authority_key = _name(f"escadre-sandbox-{cluster}"), _key(folder / "ca.key")
+    _key(folder / "tokens.key")
+    client = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
+    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost")])
+    holders: dict[str, tuple[x509.Name, list[x509.ExtensionType]]] = {
+        "ca": (authority, []),
+        "server": (_name("kube-apiserver"), [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), addresses]),
+        "admin": (_name("admin", "system:masters"), [client]),
+        "escadre": (_name("escadre", CONTROL_PLANE), [client]),
+    }
+    for stem, (subject, extensions) in holders.items():
+        if (folder / f"{stem}.crt").exists():
+            continue
+        key, now = _key(folder / f"{stem}.key").public_key(), datetime.now(UTC)
         builder = (
-            x509.CertificateBuilder()
-            .subject_name(subject)
-            .issuer_name(authority)
-            .public_key(key.public_key())
-            .serial_number(x509.random_serial_number())
+            x509.CertificateBuilder(authority, subject, key, x509.random_serial_number())
             .not_valid_before(now - timedelta(days=1))
             .not_valid_after(now + _LIFETIME)
-            .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
-            .add_extension(_key_usage(signs_certificates=is_authority), critical=True)
+            .add_extension(x509.BasicConstraints(stem == "ca", None), critical=True)
+            .add_extension(_key_usage(signs_certificates=stem == "ca"), critical=True)
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+            .add_extension(
+                x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), critical=False
+            )
         )
-        for extension in (
-            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()),
-            *more,
-        ):
+        for extension in extensions:
             builder = builder.add_extension(extension, critical=False)
-        certificate = builder.sign(authority_key, hashes.SHA256())
-        (draft / f"{stem}.crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-
-    issue("ca", authority_key, authority)
-    issue(
-        "server",
-        _new_key(draft / "server.key"),
-        _name("kube-apiserver"),
-        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
-        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost")]),
-    )
-    for user, group in (("admin", "system:masters"), ("escadre", CONTROL_PLANE)):
-        issue(
-            user,
-            _new_key(draft / f"{user}.key"),
-            _name(user, group),
-            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]),
-        )
-    _new_key(draft / "tokens.key")
-    draft.rename(folder)
+        _write(folder / f"{stem}.crt", builder.sign(authority_key, hashes.SHA256()).public_bytes(_PEM))
 
 
-def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    key = ec.generate_private_key(ec.SECP256R1())
-    path.touch(mode=0o600)
-    path.write_bytes(
-        key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.TraditionalOpenSSL,
-            serialization.NoEncryption(),
-        )
-    )
+def _key(path: Path) -> ec.EllipticCurvePrivateKey:
+    if not path.exists():
+        form, plain = serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+        _write(path, ec.generate_private_key(ec.SECP256R1()).private_bytes(_PEM, form, plain))
+    key = serialization.load_pem_private_key(path.read_bytes(), None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
     return key
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Whole or not at all."""
+    draft = path.with_suffix(".new")
+    draft.touch(mode=0o600)
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 def _name(common_name: str, *groups: str) -> x509.Name:

@@ -1,0 +1,87 @@
+"""What users have stored outlives an upgrade, and the loss of the hub."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from escadre.sandbox import folder
+from escadre.sandbox.binaries import etcdctl_binary
+from escadre.sandbox.flags import ETCD_PEER_SOCKET, ETCD_SOCKET
+from harness.commands import ESCADRE, command
+from harness.fleet import Fleet
+from harness.manifests import config_map, policy
+from harness.observing import caught_up, event, field, fully_applied
+from harness.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+# The first commit that could propagate. Its subject outlives a rebase, which its hash would not.
+OLDEST = "Add the sandbox, the demo and the test harness"
+
+
+@pytest.fixture
+async def home(tmp_path):
+    yield tmp_path / "sandbox"
+    await command(*ESCADRE, "down", "--purge", "--dir", tmp_path / "sandbox")
+
+
+async def test_a_fleet_of_the_oldest_version_upgrades_in_place_and_no_member_is_written(home, tmp_path):
+    found = await command("git", "-C", ROOT, "log", "--format=%H", f"--grep=^{OLDEST}$", check=False)
+    if not found.out:
+        pytest.skip("this copy of the source has no git history")
+    await command("git", "-C", ROOT, "archive", f"--output={tmp_path}/old.tar", found.out.split()[-1], "src")
+    shutil.unpack_archive(tmp_path / "old.tar", tmp_path / "old")
+    old = {"PYTHONPATH": str(tmp_path / "old/src")}
+    await command(*ESCADRE, "up", "--members=1", "--dir", home, env=old)
+    await command(*ESCADRE, "demo", "--dir", home, env=old)
+    fleet = Fleet(folder.load(home))
+    try:
+        before = await fleet.members["paris"].get("Deployment", "web", "shop")
+        assert await fleet.hub.get("crd", "rollouts.escadre.io") is None
+        await command(*ESCADRE, "down", "--dir", home, env=old)
+
+        await fleet.escadre("up")
+        await caught_up(fleet, "shop")
+        assert await fleet.hub.get("crd", "rollouts.escadre.io")
+        assert await fleet.members["paris"].get("Deployment", "web", "shop") == before
+        await fleet.hub.patch("Deployment", "web", "shop", {"spec": {"replicas": 2}})
+        await eventually(lambda: fleet.replicas_of("web", "shop"), equals={"paris": 2})
+    finally:
+        await fleet.close()
+
+
+async def test_after_the_hub_is_restored_from_a_snapshot_members_keep_their_objects(home, spare, namespace):
+    async def etcdctl(*args):
+        await command("env", "-C", home, await etcdctl_binary(print), "snapshot", *args)
+
+    async def uids():
+        return {obj["metadata"]["name"]: obj["metadata"]["uid"] for obj in await spare.list("ConfigMap", namespace)}
+
+    await command(*ESCADRE, "up", "--members=0", "--dir", home)
+    fleet = Fleet(folder.load(home))
+    try:
+        await fleet.escadre("join", "restored", "--cluster-kubeconfig", spare.kubeconfig)
+        await fleet.hub.kubectl("create", "namespace", namespace)
+        early, late = config_map("early", namespace, colour="red"), config_map("late", namespace)
+        await fleet.hub.apply(early, policy("all", namespace, early, late))
+        await fully_applied(fleet, "early-configmap", namespace)
+        await etcdctl("save", home.parent / "snapshot", f"--endpoints=unix://{ETCD_SOCKET}")
+        await fleet.hub.apply(late, config_map("early", namespace, colour="blue"))
+        await fully_applied(fleet, "late-configmap", namespace)
+        before = await uids()
+
+        await fleet.escadre("down")
+        shutil.rmtree(home / "etcd")
+        peer = f"unix://{ETCD_PEER_SOCKET}"
+        names = "--name=sandbox", f"--initial-cluster=sandbox={peer}", f"--initial-advertise-peer-urls={peer}"
+        await etcdctl("restore", home.parent / "snapshot", "--data-dir=etcd", *names)
+        await fleet.escadre("up")
+
+        await eventually(lambda: field(spare, "ConfigMap", "early", namespace, "data"), equals={"colour": "red"})
+        await event(fleet, "karmada-es-restored", "OrphanedObject", "late")
+        await fleet.hub.apply(late)
+        await fully_applied(fleet, "late-configmap", namespace)
+        assert await uids() == before and before.keys() == {"early", "late"}
+        await fleet.escadre("unjoin", "restored", "--yes")
+    finally:
+        await fleet.close()
