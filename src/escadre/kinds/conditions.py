@@ -1,7 +1,7 @@
 """Conditions in the status of other people's kinds."""
 
 from escadre.api.meta import now
-from escadre.dialects.objects import Object, dig
+from escadre.dialects.objects import Object, Ref, dig
 
 
 def timestamp() -> str:
@@ -31,3 +31,8 @@ def condition(template: Object, type_: str, true: bool, reason: str, message: st
         new[touched] = (new.items() <= old.items() and old.get(touched)) or timestamp()
     new["lastTransitionTime"] = (old.get("status") == new["status"] and old.get("lastTransitionTime")) or timestamp()
     return new
+
+
+def finished(ref: Ref, status: Object | None) -> bool:
+    """Whether this is a Job that has ended, and so must never run again."""
+    return (ref.group, ref.kind) == ("batch", "Job") and (holds(status, "Complete") or holds(status, "Failed"))

@@ -33,6 +33,7 @@ log = structlog.get_logger()
 
 _MERGE_SECONDS = 1.0  # changes of capacity within this time make one write
 _COLLECT_SECONDS = 5.0
+_PROBES_PER_COLLECTION = 6  # the version and the APIs seldom change, and a new CRD is noticed by its watch
 _DISCOVERY_LAGS = (0.1, 0.4, 1.5)  # discovery shows a CRD a moment after its watch does
 
 
@@ -74,6 +75,8 @@ class ClusterMonitor:
         self._damper = Damper(settings)
         self._collected = False  # whether a first try has ended; until then, True is not worth announcing
         self._version = ""
+        self._collect_in = 0  # probes
+        self._judged: tuple[str, Verdict] | None = None  # the Cluster's version when its status was last found true
         self._apis: Apis | None = None
         self._usage = capacity.Usage()
         self._nodes = Informer(client, NODES, capacity.node_of)
@@ -88,6 +91,7 @@ class ClusterMonitor:
         return self._damper.verdict is not None and self._damper.verdict.ready
 
     def probe_now(self) -> None:
+        self._collect_in = 0
         self._probe_now.set()
 
     async def run(self) -> None:
@@ -116,7 +120,8 @@ class ClusterMonitor:
             log.info("readiness changed", cluster=self._key.name, ready=self.ready, reason=verdict.message)
             self._link.announce()
         self.probed.set()
-        if verdict.ready and self.ready:
+        self._collect_in = self._collect_in - 1 if verdict.ready and self.ready else 0
+        if verdict.ready and self.ready and self._collect_in <= 0:
             with suppress(KubeError, TimeoutError):
                 async with asyncio.timeout(_COLLECT_SECONDS):
                     self._version = dig(await self._client.request("GET", "/version"), "gitVersion", default="")
@@ -124,8 +129,11 @@ class ClusterMonitor:
                     if not self._collected:
                         await self._nodes.wait_synced()
                         await self._pods.wait_synced()
+                    self._collect_in = _PROBES_PER_COLLECTION
             self._collected = True
-        self._writer.add(self._key)
+            self._writer.add(self._key)
+        elif self._judged != (self._link.cluster.metadata.resource_version, self._damper.verdict):
+            self._writer.add(self._key)
 
     async def _discover(self) -> None:
         apis = await self._client.discovery.refresh()
@@ -160,6 +168,7 @@ class ClusterMonitor:
             return
         status = with_readiness(cluster, verdict)
         await write_status(self._clusters, cluster, self._with_facts(cluster, status) if verdict.ready else status)
+        self._judged = cluster.metadata.resource_version, verdict
 
     def _with_facts(self, cluster: Cluster, status: ClusterStatus) -> ClusterStatus:
         status = replace(status, kubernetes_version=self._version or status.kubernetes_version)

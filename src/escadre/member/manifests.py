@@ -106,14 +106,6 @@ def ever_applied(work: Work) -> set[Ref]:
     }
 
 
-def finished(ref: Ref, status: Object | None) -> bool:
-    """Whether this is a Job that has ended, and so must never run again."""
-    return (ref.group, ref.kind) == ("batch", "Job") and any(
-        condition.get("type") in ("Complete", "Failed") and condition.get("status") == "True"
-        for condition in dig(status, "conditions", default=())
-    )
-
-
 def reported_status(work: Work, ref: Ref) -> Object | None:
     for entry in work.status.manifest_statuses:
         one = entry.identifier

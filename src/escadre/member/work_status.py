@@ -9,12 +9,13 @@ from escadre.api.meta import Condition, find_condition, wire, with_condition
 from escadre.api.work import Health, ManifestIdentifier, ManifestStatus, Work, WorkStatus
 from escadre.dialects.objects import Key, Object, Ref
 from escadre.errors import EscadreError
+from escadre.kinds.conditions import finished
 from escadre.kube.controller import Controller
 from escadre.kube.errors import NotFound, TooLarge
 from escadre.kube.events import Subject
 from escadre.member.engine import Engine
 from escadre.member.link import Link
-from escadre.member.manifests import finished, refs_of, reported_status, suspended
+from escadre.member.manifests import refs_of, reported_status, suspended
 from escadre.member.watches import Live
 
 _INTERPRETED = "StatusInterpreted"  # a condition only while an interpreter fails

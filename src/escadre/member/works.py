@@ -11,6 +11,7 @@ from escadre.api.names import execution_namespace
 from escadre.api.work import Work
 from escadre.dialects.objects import Identity, Key, Object, Ref
 from escadre.errors import EscadreError
+from escadre.kinds.conditions import finished
 from escadre.kube.controller import Controller, Retry
 from escadre.kube.errors import Conflict, NotFound, UnknownKind
 from escadre.kube.informer import Informer
@@ -132,7 +133,7 @@ class WorkSync:
             keys.add(live.owner)
             if new is None and live.ref.kind == "Job":
                 status = live.decode().get("status", {})
-                if manifests.finished(live.ref, status):
+                if finished(live.ref, status):
                     self._final_statuses.setdefault(live.owner, {})[identity] = status
         if new and old is None and identity[:2] == ("", "Namespace"):
             for key in self._pacing.failing():
@@ -243,7 +244,7 @@ class WorkSync:
 
     def _final_status(self, work: Work, ref: Ref) -> Object | None:
         status = self._final_statuses.get(work.key, {}).get(ref.identity) or manifests.reported_status(work, ref)
-        return status if manifests.finished(ref, status) else None
+        return status if finished(ref, status) else None
 
     async def _record(self, work: Work, inventory: set[Ref]) -> Work:
         """Store on the Work what a clean-up will need, before the member is touched."""

@@ -11,7 +11,8 @@ from escadre.api.binding import Binding
 from escadre.api.meta import now as current_time
 from escadre.api.placement import Placement
 from escadre.api.policy import DEFAULT_SCHEDULER
-from escadre.dialects.objects import Object, dig, ref_of
+from escadre.dialects.objects import Object, ref_of
+from escadre.kinds.conditions import finished
 from escadre.planning.bindings import with_annotations, with_spec
 from escadre.planning.claims import holder
 from escadre.planning.scheduling import (
@@ -62,11 +63,8 @@ def why_not_ours(binding: Binding) -> str:
 
 
 def has_finished(template: Object) -> bool:
-    """Whether this is a Job that has ended. Sending it anywhere else would run it again."""
-    return ref_of(template).identity.group_kind == ("batch", "Job") and any(
-        condition.get("type") in ("Complete", "Failed") and condition.get("status") == "True"
-        for condition in dig(template, "status", "conditions", default=())
-    )
+    """Sending such a template anywhere else would run it again."""
+    return finished(ref_of(template), template.get("status"))
 
 
 def last_scheduled(binding: Binding) -> LastScheduled:
