@@ -11,11 +11,13 @@ import structlog
 from escadre.errors import EscadreError
 from escadre.kube.caches import Caches
 from escadre.kube.client import Client
+from escadre.kube.errors import Unreachable
 from escadre.kube.leases import LeaseLost, Leases
 
 log = structlog.get_logger()
 
 DEAD_WATCH_SECONDS = 120.0
+_BREATHER_SECONDS = 0.5
 
 
 class Process:
@@ -63,12 +65,13 @@ async def serve_terms(
                 tasks.create_task(leases.run())
                 await term(leases, tasks)
         except ExceptionGroup as failures:
-            if failures.subgroup(LeaseLost) is None:
+            if failures.subgroup((LeaseLost, Unreachable)) is None:
                 raise _plainest(failures) from None
             log.warning("starting over", cause=str(_plainest(failures)))
         finally:
             process.watching(None)
             await leases.release()
+        await asyncio.sleep(_BREATHER_SECONDS)
 
 
 def _plainest(failures: ExceptionGroup[Exception]) -> Exception:
