@@ -6,8 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from escadre.sandbox import folder, lifecycle
-from escadre.sandbox.binaries import helm_binary
+from escadre.sandbox.binaries import helm_binary, kubernetes_binaries
+from escadre.sandbox.servers import Servers
 from harness.fleet import Fleet
+from harness.kube import Kube
 from harness.manifests import named
 from harness.waiting import eventually
 
@@ -56,12 +58,13 @@ async def spare(servers):
     """A plain API server that is in no fleet, and has no controllers at all."""
     sandbox = servers.sandbox
     ports = sandbox.ports | {"dublin": folder.spare_port(set(sandbox.ports.values()))}
-    wider = Fleet(folder.Sandbox(sandbox.folder, folder.State(1, ports)))
-    await wider.stop_server("dublin")
-    await wider.start_server("dublin")
-    yield wider.members["dublin"]
-    await wider.close()
-    await wider.stop_server("dublin")
+    wider = folder.Sandbox(sandbox.folder, folder.State(1, ports))
+    await servers.stop_server("dublin")
+    await Servers(wider, await kubernetes_binaries(print)).start_api_servers(["dublin"])
+    dublin = Kube(wider, "dublin")
+    yield dublin
+    await dublin.client.close()
+    await servers.stop_server("dublin")
 
 
 @pytest.fixture(params=["paris", "ohio"], ids=["push", "pull"])

@@ -69,7 +69,7 @@ async def test_the_charts_hub_and_control_plane_run_with_its_keys_and_arguments(
     local |= {path: f"{tmp_path}{path}" for path in (*mounts, "/var/lib/hub")}
 
     def localized(text):
-        return re.sub("|".join(rf"(?<![\w/+]){re.escape(key)}" for key in local), lambda found: local[found[0]], text)
+        return re.sub("|".join(map(re.escape, local)), lambda found: local[found[0]], text)
 
     for path, secret in mounts.items():
         Path(local[path]).mkdir(parents=True)
@@ -91,7 +91,7 @@ async def test_the_charts_hub_and_control_plane_run_with_its_keys_and_arguments(
         async def installed():
             return (await command(*escadre(objects["Job", "escadre-install-1"]), check=False)).code == 0
 
-        await eventually(installed, timeout=90)
+        await eventually(installed, timeout=60)
         processes.start("escadre", escadre(objects["Deployment", "escadre"]))
         await eventually(lambda: b"control plane running" in processes.log("escadre").read_bytes())
         admin = f"--kubeconfig={local['/etc/admin']}/kubeconfig"

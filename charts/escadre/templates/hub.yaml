@@ -69,7 +69,7 @@ spec:
             - --service-account-key-file=/etc/hub/tokens.key
             - --service-account-signing-key-file=/etc/hub/tokens.key
             - --service-account-issuer=https://{{ .Release.Name }}-hub.{{ .Release.Namespace }}.svc
-            - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection
+            - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,PersistentVolumeClaimResize
             - --profiling=false
           env: *address
           ports:

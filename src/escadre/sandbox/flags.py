@@ -92,7 +92,7 @@ def api_server(sandbox: Sandbox, cluster: str) -> list[str]:
     pki = sandbox.pki(cluster).relative_to(sandbox.folder)
     if cluster == HUB:
         by_role = [
-            "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection",
+            "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,PersistentVolumeClaimResize",
             "--enable-bootstrap-token-auth",
         ]
     else:
