@@ -47,11 +47,7 @@ SERVED = (
     Served(config.INTERPRETER_WEBHOOKS, config.InterpreterWebhookConfiguration, rules=WEBHOOK_RULES),
     Served(tainting.CLUSTER_TAINT_POLICIES, tainting.TaintPolicy, rules=TAINT_POLICY_RULES),
     Served(rebalancer.REBALANCERS, rebalancer.Rebalancer),
-    Served(
-        manifestwork.MANIFEST_WORKS,
-        manifestwork.ManifestWork,
-        rules=tuple(r for r in MANIFEST_WORK_RULES if "dyn(null)" not in r.cel),
-    ),
+    Served(manifestwork.MANIFEST_WORKS, manifestwork.ManifestWork, rules=MANIFEST_WORK_RULES),
     Served(services.MULTI_CLUSTER_SERVICES, services.MultiClusterService, "mcs", MULTI_CLUSTER_SERVICE_RULES),
     Served(rollout.ROLLOUT_POLICIES, rollout.RolloutPolicy, "rop", (*SELECTOR_RULES, OWN_NAMESPACE)),
     Served(rollout.ROLLOUTS, rollout.Rollout),
