@@ -91,11 +91,20 @@ class _ManifestWorks:
                 rest = [each for each in cluster.metadata.finalizers if each != CLUSTER_FINALIZER]
                 await self._set_finalizers(cluster, rest)
         elif works := self._works.lookup("cluster", name):
-            await asyncio.gather(*(self._works.delete(w.key, uid=w.metadata.uid) for w in works if not w.deleting))
+            await asyncio.gather(*(self._remove_work(cluster, work) for work in works))
             if not cluster.ready or marks.ABANDONED in cluster.metadata.annotations:
                 await self._let_go(name)
         else:
             await self._remove_namespace(name, namespace)
+
+    async def _remove_work(self, cluster: Cluster, work: ManifestWork) -> None:
+        # Said on the work itself, since an agent may hear of its deletion before it hears of the Cluster's.
+        keep = marks.KEEP_WORKLOADS in cluster.metadata.annotations
+        if keep and work.spec.delete_option.propagation_policy != "Orphan":
+            with suppress(NotFound):
+                await self._works.patch(work.key, {"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})
+        if not work.deleting:
+            await self._works.delete(work.key, uid=work.metadata.uid)
 
     async def _let_go(self, name: str) -> None:
         """Nothing can clean up on the member, so its objects and their records stay there."""
