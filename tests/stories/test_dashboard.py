@@ -13,7 +13,7 @@ from playwright.async_api import async_playwright, expect
 from yarl import URL
 
 from harness.insight import running
-from harness.manifests import config_map, deployment, named, on, policy, weighted
+from harness.manifests import config_map, deployment, named, on, policy, selectors, weighted
 
 OFFLINE = ("--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync")
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -86,6 +86,14 @@ async def test_a_user_follows_a_workload_in_a_browser(browser, fleet, namespace)
         await fleet.hub.patch("Deployment", "web", namespace, {"spec": {"replicas": 6}})
         await expect(stops).to_contain_text(["4/4", "2/2", "ohio"])
         await expect(stops.first.locator(".dots .ready")).to_have_count(4)
+
+        spec = {"resourceSelectors": selectors(shop), "stages": [{"name": "everywhere", "approval": "Manual"}]}
+        await fleet.hub.apply(named("escadre.io/v1alpha1", "RolloutPolicy", "web", namespace, spec=spec))
+        rollout = page.get_by_role("region", name="Rollout")
+        await expect(rollout).to_contain_text("Complete")
+        await fleet.hub.patch("Deployment", "web", namespace, {"spec": {"minReadySeconds": 1}})
+        await expect(rollout).to_contain_text("AwaitingApproval")
+        await expect(stops.first).to_contain_text("stays on revision 1")
 
         await page.get_by_role("link", name="All workloads").click()
         await fleet.hub.delete("Deployment", "web", namespace)

@@ -6,7 +6,7 @@ import re
 import signal
 
 from harness.insight import in_state, leading, running, story, terminal
-from harness.manifests import config_map, deployment, on, policy, weighted
+from harness.manifests import config_map, deployment, named, on, policy, selectors, weighted
 from harness.overrides import override
 from harness.waiting import eventually
 
@@ -121,6 +121,33 @@ async def test_with_the_control_plane_stopped_no_old_report_passes_for_a_new_edi
     await fleet.control_plane.start()
     await fleet.escadre("wait", "cm", *stories, "-n", namespace, "--timeout=30")
     assert await fleet.holders("ConfigMap", "moved", namespace) >= {"tokyo"}
+
+
+async def test_a_staged_rollout_says_where_it_stands_and_a_failed_one_ends_the_wait(fleet, namespace):
+    web, target = deployment("web", namespace), ("deploy/web", "-n", namespace)
+    stages = [{"name": "canary", "clusters": {"clusterNames": ["paris"]}}, {"name": "rest", "approval": "Manual"}]
+    staged = named("escadre.io/v1alpha1", "RolloutPolicy", "web", namespace)
+    staged["spec"] = {"resourceSelectors": selectors(web), "stages": stages}
+    await fleet.hub.apply(staged, web, policy("web", namespace, web, placement=on("paris", "tokyo")))
+    await in_state(fleet, "deploy/web", namespace, "Healthy")
+
+    await fleet.hub.apply(deployment("web", namespace, image="nginx:1.28"))
+    found = await leading(fleet, "deploy/web", namespace, "RolloutAwaitingApproval")
+    assert f"escadre rollout approve deployment/web -n {namespace}" in found["remedy"]
+    why, waited = await asyncio.gather(
+        fleet.escadre("why", *target), fleet.escadre("wait", *target, "--for=applied", "--timeout=0", check=False)
+    )
+    assert "  ✓ canary  paris\n  ! rest    tokyo: waiting for `escadre rollout approve`\n" in why.out
+    assert waited.code == 1
+    async with running(fleet, "status", "--watch", *target) as status:
+        await line_with(status.stdout, "Suspended", "2/2", "held", "revision 2 is at the stage rest")
+
+    staged["spec"]["progressDeadlineSeconds"] = 1
+    await fleet.hub.apply(staged, deployment("web", namespace, image="nginx:broken"))
+    failed = await fleet.escadre("wait", *target, "--timeout=1m", check=False)
+    assert failed.code == 1
+    assert "its rollout has failed" in failed.err
+    assert "revision 3 has halted at the stage canary" in failed.err
 
 
 async def test_the_shell_completes_objects_and_clusters(fleet, namespace):

@@ -125,13 +125,13 @@ def wait(
 ) -> None:
     """Wait until the current revision is applied, or healthy, on every cluster.
 
-    On a timeout it says what is missing, and exits 1.
+    On a timeout, or a failed rollout, it says what is missing, and exits 1.
     """
     names, seconds = _names(targets), _seconds(timeout)
     import asyncio
 
     from escadre.cli.why_text import finding_lines
-    from escadre.operations.insight.waiting import reached, wait_for
+    from escadre.operations.insight.waiting import has_failed, reached, wait_for
 
     errors, told = Screen(sys.stderr), dict[object, str]()
 
@@ -151,7 +151,8 @@ def wait(
         print_data({"workloads": stories}, output)
     for story in stories:
         if not reached(story, goal.value):
-            heading = Line([("error: ", "bold red")], [(f"{story.ref} is not {goal} after {seconds:g} s.", "")])
+            when = ": its rollout has failed" if has_failed(story) else f" after {seconds:g} s"
+            heading = Line([("error: ", "bold red")], [(f"{story.ref} is not {goal}{when}.", "")])
             errors.show([heading, *finding_lines(story.findings)])
         elif output is Format.TEXT:
             where = ", ".join(each.name for each in story.clusters if each.chosen) or "no cluster: it is scaled to 0"

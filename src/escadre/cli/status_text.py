@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from escadre.cli.screen import Line, Piece
 from escadre.cli.why_text import STATE_TONES, finding_lines
 from escadre.operations.insight.board import Overview
-from escadre.operations.insight.standing import CELL_STATES, STATES, Cell, Row
+from escadre.operations.insight.cells import CELL_STATES, STATES, Cell
+from escadre.operations.insight.standing import Row
 from escadre.operations.insight.why import STOPPED
 
 _GAP = 3

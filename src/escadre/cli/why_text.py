@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from escadre.cli.screen import Line, Piece, Tone
-from escadre.operations.insight.standing import CELL_STATES, State
+from escadre.operations.insight.cells import CELL_STATES, State
+from escadre.operations.insight.standing import PHASE_STATES
 from escadre.operations.insight.story import ClusterStory, Finding, Story
 from escadre.planning.affinity import listed
 from escadre.planning.overrides import HIDDEN, Change
@@ -24,7 +25,7 @@ _DOUBT: Piece = ("! ", "yellow")
 _ASIDE: Piece = ("· ", "dim")
 _INDENT: Piece = ("  ", "")
 _MARKS = {
-    **dict.fromkeys(("Healthy", "claims", "delivered"), _GOOD),
+    **dict.fromkeys(("Healthy", "claims", "delivered", "done"), _GOOD),
     **dict.fromkeys(("Failing", "problem", "missing", "failed"), _BAD),
     **dict.fromkeys(("Progressing", "waiting", "pending"), _SOON),
     **dict.fromkeys(("Suspended", "warning", "not sent"), _DOUBT),
@@ -41,6 +42,7 @@ def story_lines(story: Story) -> Iterator[Line]:
     if story.summary:
         yield Line([_GOOD], [(story.summary, "")])
     yield from _section("Policy", _policies(story))
+    yield from _section("Rollout", _rollout(story))
     yield from _section("Clusters", _clusters(story))
     yield from _section(
         "Dependencies",
@@ -80,6 +82,19 @@ def _policies(story: Story) -> Iterator[Line]:
         yield Line([_INDENT, _mark(each.outcome)], [(f"{each.kind} {each.name} {each.reason}", tone)])
     if story.required_by:
         yield Line([_INDENT, _GOOD], [(f"It is a dependency of {listed(story.required_by, limit=10)}", "")])
+
+
+def _rollout(story: Story) -> Iterator[Line]:
+    if rollout := story.rollout:
+        yield Line(
+            [_INDENT], [(f"Revision {rollout.revision}: {rollout.phase}", ""), _rule(f"RolloutPolicy {rollout.policy}")]
+        )
+        width = max((len(stage.name) for stage in rollout.stages), default=0)
+        for stage in rollout.stages:
+            current = stage.state == "current"
+            mark = _mark(PHASE_STATES.get(rollout.phase, "Progressing") if current else stage.state)
+            said = f"{listed(stage.clusters)}: {rollout.message}" if current else listed(stage.clusters)
+            yield Line([_INDENT, mark, (f"{stage.name:<{width}}  ", "bold")], [(said, "")])
 
 
 def _clusters(story: Story) -> Iterator[Line]:

@@ -7,8 +7,9 @@ from escadre.api.meta import now, parse, with_condition
 from escadre.api.policy import PropagationPolicy
 from escadre.api.work import Work
 from escadre.kinds.interpreters import Replicas
+from escadre.operations.insight.cells import cell_for
 from escadre.operations.insight.evidence import Evidence
-from escadre.operations.insight.standing import bound_row, cell_for, outline
+from escadre.operations.insight.standing import bound_row, outline
 from escadre.operations.insight.why import tell
 from escadre.planning.bindings import new_binding, with_claim, with_metadata, with_policy, with_spec
 from escadre.planning.matching import Choice

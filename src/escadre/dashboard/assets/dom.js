@@ -27,10 +27,10 @@ export function show(parent, children) {
 export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
 const TONES = {
-  good: ["Healthy", "Ready", "healthy", "claims", "delivered"],
-  bad: ["Failing", "NotReady", "failed", "unreachable", "degraded", "problem", "missing"],
-  busy: ["Progressing", "Leaving", "pending", "unready", "leaving", "waiting"],
-  doubt: ["Unclaimed", "Suspended", "suspended", "warning", "not sent"],
+  good: ["Healthy", "Ready", "healthy", "claims", "delivered", "done", "Complete"],
+  bad: ["Failing", "NotReady", "failed", "unreachable", "degraded", "problem", "missing", "Halted", "RolledBack"],
+  busy: ["Progressing", "Leaving", "pending", "unready", "leaving", "waiting", "Soaking"],
+  doubt: ["Unclaimed", "Suspended", "suspended", "warning", "not sent", "AwaitingApproval", "Paused"],
 };
 const MARKS = { good: "✓", bad: "✕", busy: "…", doubt: "!", quiet: "–" };
 

@@ -49,6 +49,7 @@ function page(story) {
     ...story.findings.map(finding),
     story.summary && finding({ level: "Healthy", message: story.summary }),
     drawPlacement(story),
+    story.rollout && rollout(story.rollout),
     section("Policy", [...story.policies.map(policy), ...parents]),
     section("Clusters", story.clusters.map(cluster)),
     section("Dependencies", story.dependencies.map(dependency)),
@@ -74,6 +75,22 @@ const policy = ({ kind, name, outcome, reason }) => item(outcome, `${kind} `, h(
 
 const event = ({ time, reason, message }) =>
   item("", h("b", {}, reason), ` ${message} `, h("small", {}, time && new Date(time).toLocaleString()));
+
+function rollout({ policy, revision, phase, message, stages }) {
+  const step = ({ name, clusters, state }) =>
+    item(state === "current" ? phase : state, h("b", {}, name), h("p", { class: "muted" }, clusters.join(", ")));
+  return h(
+    "section",
+    { "aria-label": "Rollout" },
+    h("h2", {}, "Rollout"),
+    h(
+      "div",
+      { class: "panel rollout" },
+      h("p", {}, badge(phase), ` Revision ${revision}, by the RolloutPolicy `, h("b", {}, policy), ": ", prose(message)),
+      h("ul", {}, stages.map(step)),
+    ),
+  );
+}
 
 function dependency(each) {
   const absent = ["missing", "optional", "unknown"].includes(each.state);

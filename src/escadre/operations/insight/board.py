@@ -13,6 +13,7 @@ from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Bi
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.meta import parse
 from escadre.api.names import binding_names
+from escadre.api.rollout import ROLLOUTS, Rollout
 from escadre.dialects.objects import GroupKind, Identity, Ref, Resource
 from escadre.errors import EscadreError
 from escadre.kube.builtin import LEASES
@@ -20,7 +21,7 @@ from escadre.kube.client import Client
 from escadre.kube.errors import Forbidden, KubeError, NotFound
 from escadre.kube.informer import Informer
 from escadre.operations.insight.evidence import why_down
-from escadre.operations.insight.reader import LEADER, bindings_of, clock_offset, field_value, is_held, right
+from escadre.operations.insight.reader import LEADER, bindings_of, clock_offset, field_value, is_renewed, right
 from escadre.operations.insight.standing import Outline, Row, bound_row, outline, problems_first, unbound_row
 from escadre.operations.insight.targets import served_apis
 from escadre.planning.bindings import template_of
@@ -61,10 +62,11 @@ class Board:
         self._changed = asyncio.Event()
         self._tasks: dict[Informer[Any], asyncio.Task[None]] = {}
         self._templates: dict[GroupKind, Informer[Outline] | None] = {}
-        self._rows: dict[Identity, tuple[Binding, Outline | None, Row]] = {}
+        self._rows: dict[Identity, tuple[tuple[object, ...], Row]] = {}
         self._down: dict[str, str] = {}
         self._clusters = self._watch(CLUSTERS, partial(parse, model=Cluster))
         self._leases = self._watch(LEASES, lambda lease: lease, *LEADER)
+        self._rollouts = self._watch(ROLLOUTS, partial(parse, model=Rollout), namespace)
         read_binding = partial(parse, model=Binding)
         if only:
             self._bindings = [self._watch(bindings_of(only), read_binding, namespace, n) for n in binding_names(only)]
@@ -95,7 +97,7 @@ class Board:
         stale = next((str(error) for _, error in errors if not isinstance(error, Forbidden | NotFound)), "")
         known = self._leases.synced and not self._leases.error
         return Overview(
-            is_held(self._leases.get(LEADER), datetime.now(UTC) + self._offset) if known else None,
+            is_renewed(self._leases.get(LEADER), datetime.now(UTC) + self._offset) if known else None,
             tuple(sorted(names.union(cell.cluster for row in rows for cell in row.clusters))),
             tuple(rows),
             tuple(sorted(rights)),
@@ -158,9 +160,10 @@ class Board:
             identity = template_of(binding).identity
             informer = self._templates.get(identity.group_kind)
             template = informer.get(identity.key) if informer else None
-            known = earlier.get(identity)
-            if known is None or known[0] is not binding or known[1] is not template:
-                known = binding, template, bound_row(binding, template, down)
+            rollout = self._rollouts.get(binding.key)
+            known, inputs = earlier.get(identity), (binding, template, rollout)
+            if known is None or known[0] != inputs:
+                known = inputs, bound_row(binding, template, down, rollout)
             self._rows[identity] = known
         unbound = (
             template
@@ -169,7 +172,7 @@ class Board:
             for template in informer.all()
             if template.ref.identity not in self._rows and (self._only or not self._scope.refusal(template.ref))
         )
-        return [*(row for _, _, row in self._rows.values()), *map(unbound_row, unbound)]
+        return [*(row for _, row in self._rows.values()), *map(unbound_row, unbound)]
 
 
 @asynccontextmanager

@@ -11,8 +11,19 @@ from escadre.api.meta import find_condition
 from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES
 from escadre.api.work import Work
 from escadre.dialects.objects import dig
+from escadre.operations.insight.cells import (
+    CELL_STATES,
+    STRANGER,
+    Cell,
+    alike,
+    cell_for,
+    cells_of,
+    held_back,
+    is_held,
+    sentence,
+)
 from escadre.operations.insight.evidence import Evidence
-from escadre.operations.insight.standing import CELL_STATES, STRANGER, Cell, alike, cell_for, cells_of, sentence
+from escadre.operations.insight.standing import under_way
 from escadre.operations.insight.story import Finding, Level
 from escadre.planning.failover import EVICTIONS_PAUSED, reports
 from escadre.planning.overrides import Overridden, OverrideFailure
@@ -30,13 +41,19 @@ def copies(found: Evidence, down: Mapping[str, str], *, behind: bool) -> tuple[C
     if found.binding is None:
         return ()
     current = {} if behind else reports(found.binding)
-    return cells_of(found.binding, {name: _checked(found, entry) for name, entry in current.items()}, down)
+    cells = cells_of(found.binding, {name: _checked(found, entry) for name, entry in current.items()}, down)
+    return held_back(cells, under_way(found.rollout))
+
+
+def rendered_for(found: Evidence, cluster: str) -> Overridden | OverrideFailure | None:
+    """None for a cluster that a rollout keeps on an older revision, which today's overrides do not describe."""
+    return None if is_held(cluster, under_way(found.rollout)) else found.rendered.get(cluster)
 
 
 def _checked(found: Evidence, entry: AggregatedStatus) -> AggregatedStatus:
     """An override's edit leaves the binding's generation alone, so only the Work can show that a report is old."""
     name = entry.cluster_name
-    work, rendered = found.works.get(name), found.rendered.get(name)
+    work, rendered = found.works.get(name), rendered_for(found, name)
     if not entry.applied:
         return entry
     if _failure(found, name):
@@ -56,7 +73,7 @@ def _carries(found: Evidence, work: Work, rendered: Overridden) -> bool:
 
 def _failure(found: Evidence, cluster: str) -> OverrideFailure | None:
     """One override may build on another, so a failure is believed only if all of them could be read."""
-    rendered = found.rendered.get(cluster)
+    rendered = rendered_for(found, cluster)
     return rendered if isinstance(rendered, OverrideFailure) and found.knows(*_OVERRIDE_RECORDS.values()) else None
 
 
@@ -69,7 +86,7 @@ def delivery_findings(found: Evidence, cells: tuple[Cell, ...]) -> Iterator[Find
     )
     told: set[str] = set()
     for cell in sorted(cells, key=lambda cell: list(CELL_STATES).index(cell.state)):
-        if cell.state != "healthy" and cell.cluster not in told:
+        if cell.state not in ("healthy", "held") and cell.cluster not in told:
             names = alike(cells, cell)
             told.update(names)
             cause, remedy = _advice(found, cell)

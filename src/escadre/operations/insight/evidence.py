@@ -18,6 +18,7 @@ from escadre.api.meta import find_condition, wire
 from escadre.api.names import execution_namespace, work_names
 from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES, OverridePolicy
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES, PROPAGATION_POLICIES, PropagationPolicy
+from escadre.api.rollout import ROLLOUT_POLICIES, ROLLOUTS, Rollout, RolloutPolicy
 from escadre.api.work import WORKS, Work
 from escadre.dialects.objects import Key, Object, Ref, Resource, annotations_of, ref_of
 from escadre.errors import EscadreError
@@ -26,7 +27,14 @@ from escadre.kube.builtin import CRDS, EVENTS, PRIORITY_CLASSES
 from escadre.kube.client import Client
 from escadre.operations.insight.near_misses import Miss, near_misses
 from escadre.operations.insight.needs import Need, read_needs
-from escadre.operations.insight.reader import Reader, bindings_of, clock_offset, control_plane_runs, readable
+from escadre.operations.insight.reader import (
+    Reader,
+    bindings_of,
+    clock_offset,
+    control_plane_runs,
+    field_value,
+    readable,
+)
 from escadre.operations.insight.spelling import LIKELY
 from escadre.operations.insight.targets import Target, fetch
 from escadre.planning.bindings import target_clusters, template_of
@@ -36,6 +44,7 @@ from escadre.planning.matching import Choice, choose_policy
 from escadre.planning.overrides import Overridden, OverrideFailure
 from escadre.planning.placing import peer_groups
 from escadre.planning.rendering import Source, binding_of, render_share
+from escadre.planning.revisions import revision_digest, source_of
 from escadre.planning.scope import Scope
 
 _MOST_MISSES = 3
@@ -65,6 +74,9 @@ class Evidence:
     parents: dict[Key, Ref] = field(default_factory=dict)
     works: dict[str, Work] = field(default_factory=dict)
     rendered: dict[str, Overridden | OverrideFailure] = field(default_factory=dict)
+    rollout: Rollout | None = None
+    rollout_policy: RolloutPolicy | None = None
+    revision_digest: str = ""
     replicas: Replicas = field(default_factory=lambda: Replicas(0))
     needs: list[Need] = field(default_factory=list)
     health_rule: bool | None = None
@@ -102,8 +114,8 @@ def why_down(cluster: Cluster) -> str:
     return "" if cluster.ready else (ready.message or ready.reason) if ready else "it has not been probed yet"
 
 
-async def gather(client: Client, target: Target) -> Evidence:
-    reader, ref = Reader(client), target.ref
+async def gather(client: Client, target: Target, *, fresh: bool = False) -> Evidence:
+    reader, ref = Reader(client, fresh=fresh), target.ref
     template, offset = await asyncio.gather(fetch(client, target), clock_offset(client))
     found = Evidence(template, datetime.now(UTC) + offset, refused=reader.refused)
     found.running, found.binding, policies, clusters, found.events = await asyncio.gather(
@@ -123,7 +135,7 @@ async def gather(client: Client, target: Target) -> Evidence:
         _read_misses(reader, target, found, policies.propagation),
         _read_for_scheduling(reader, found),
         _read_parents(reader, found),
-        _read_works(reader, found),
+        _read_delivery(reader, found),
         _interpret(reader, target, found),
     )
     return found
@@ -146,7 +158,8 @@ async def _read_misses(reader: Reader, target: Target, found: Evidence, policies
     quiet = Reader(reader.client)  # Nothing is wrong with a tenant who may not look into other namespaces.
     orphan = not (found.choice.winner or found.holder or (found.binding and found.binding.spec.required_by))
     if orphan:
-        policies = [*policies, *await _elsewhere(quiet, target.ref.namespace)]
+        others = f"metadata.namespace!={field_value(target.ref.namespace)}"
+        policies = [*policies, *await quiet.many(PROPAGATION_POLICIES, PropagationPolicy, fields=others)]
     misses = [
         each for each in near_misses(found.template, policies, names=orphan) if orphan or each.closeness >= LIKELY
     ]
@@ -157,11 +170,6 @@ async def _read_misses(reader: Reader, target: Target, found: Evidence, policies
     misses = misses[:_MISSES_CHECKED]
     mistaken = await asyncio.gather(*map(is_mistaken, misses))
     found.misses = [miss for miss, keep in zip(misses, mistaken, strict=True) if keep][:_MOST_MISSES]
-
-
-async def _elsewhere(reader: Reader, namespace: str) -> list[PropagationPolicy]:
-    stored = await reader.raw(PROPAGATION_POLICIES, fields=f"metadata.namespace!={namespace}")
-    return [policy for obj in stored if (policy := readable(obj, PropagationPolicy))]
 
 
 async def _read_for_scheduling(reader: Reader, found: Evidence) -> None:
@@ -177,6 +185,16 @@ async def _read_parents(reader: Reader, found: Evidence) -> None:
     keys = [Key(each.namespace, each.name) for each in found.binding.spec.required_by] if found.binding else []
     stored = await asyncio.gather(*(reader.one(RESOURCE_BINDINGS, key) for key in keys[:_MOST_PARENTS] if all(key)))
     found.parents = {parent.key: template_of(parent) for obj in stored if (parent := readable(obj, Binding))}
+
+
+async def _read_delivery(reader: Reader, found: Evidence) -> None:
+    await _read_works(reader, found)
+    # A step is stored before any Work follows it, so in this order the Rollout is never the older of the two.
+    if found.binding and found.ref.namespace:
+        found.rollout = readable(await reader.one(ROLLOUTS, found.binding.key), Rollout)
+    if found.rollout and found.rollout.status.policy:
+        key = Key(found.ref.namespace, found.rollout.status.policy)
+        found.rollout_policy = readable(await reader.one(ROLLOUT_POLICIES, key), RolloutPolicy)
 
 
 async def _read_works(reader: Reader, found: Evidence) -> None:
@@ -215,6 +233,7 @@ async def _interpret(reader: Reader, target: Target, found: Evidence) -> None:
                 assert binding is not None
                 source = Source(template, found.overrides)
                 found.rendered[name] = await render_share(source, binding.spec, found.clusters[name], interpreters)
+            found.revision_digest = await revision_digest(source_of(template, found.overrides), interpreters)
         except EscadreError as error:
             found.interpreter_fault = str(error)
         interpreters.configure(webhooks=webhooks)

@@ -12,6 +12,8 @@ from escadre.dialects.selectors import holds
 from escadre.operations.insight.spelling import LIKELY, similarity
 from escadre.planning.matching import BY_KIND, matches, specificity
 
+_NAME_SLIP = 0.6
+
 
 class Miss(NamedTuple):
     """`reason` reads on from the policy's name. If the object `meant` exists, the policy is for that one."""
@@ -37,7 +39,7 @@ def near_misses(template: Object, policies: Iterable[PropagationPolicy], *, name
 def _misses(template: Object, policy: PropagationPolicy, names: bool) -> Iterator[Miss]:
     ref, home = ref_of(template), policy.metadata.namespace
     for index, selector in enumerate(policy.spec.resource_selectors):
-        if selector.name not in ("", ref.name) and not names:
+        if selector.name not in ("", ref.name) and not (names and similarity(selector.name, ref.name) >= _NAME_SLIP):
             continue
         path = f"spec.resourceSelectors[{index}]"
 
@@ -63,7 +65,8 @@ def _misses(template: Object, policy: PropagationPolicy, names: bool) -> Iterato
             reason = f"selects the kind {selector.kind}, which is spelt {ref.kind}"
             yield Miss(policy, closeness, "WrongKind", reason, f"Set {path}.kind to {ref.kind}.")
         elif selector.name:
-            if fit(name=ref.name) and (closeness := similarity(selector.name, ref.name)) >= 0.6:
+            if fit(name=ref.name):
+                closeness = similarity(selector.name, ref.name)
                 reason, remedy = f"selects the name {selector.name}, not {ref.name}", f"Set {path}.name to {ref.name}."
                 yield Miss(policy, closeness + 0.1, "WrongName", reason, remedy, Key(ref.namespace, selector.name))
         elif selector.label_selector and fit(name=ref.name) and (unmet := _unmet(selector.label_selector, template)):

@@ -8,8 +8,8 @@ from escadre.api.binding import Binding, Dependency
 from escadre.dialects.objects import Key, Ref, group_of, ref_of
 from escadre.dialects.selectors import SelectorError
 from escadre.kinds.interpreters import Needed
+from escadre.operations.insight.cells import alike, cells_of, sentence
 from escadre.operations.insight.reader import Reader
-from escadre.operations.insight.standing import alike, cells_of, sentence
 from escadre.operations.insight.story import DependencyStory, Finding, Level
 from escadre.planning.affinity import listed
 from escadre.planning.bindings import target_clusters

@@ -9,9 +9,10 @@ from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.cluster import CLUSTERS
 from escadre.api.placement import ClusterAffinity, Placement
+from escadre.operations.insight.cells import sentence
 from escadre.operations.insight.evidence import Evidence, why_down
 from escadre.operations.insight.spelling import closest
-from escadre.operations.insight.standing import scheduling_failure, sentence
+from escadre.operations.insight.standing import scheduling_failure
 from escadre.operations.insight.story import ClusterStory, Finding, Level
 from escadre.planning.affinity import listed
 from escadre.planning.bindings import target_clusters

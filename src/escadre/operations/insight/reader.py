@@ -1,8 +1,10 @@
 """Reading with a user's own rights, which may end at one namespace. What is refused is noted, never taken as absent."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -19,10 +21,19 @@ T = TypeVar("T")
 
 LEADER = Key(SYSTEM_NAMESPACE, "escadre-leader")
 
+_JSON = {"Accept": "application/json"}
+
+
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
 
 class Reader:
-    def __init__(self, client: Client) -> None:
+    """Unless `fresh`, `many` is served from the API server's cache, which may trail a write by a moment."""
+
+    def __init__(self, client: Client, *, fresh: bool = False) -> None:
         self.client = client
+        self._fresh = fresh
         self.refused: dict[Resource, str] = {}
 
     def may_read(self, *resources: Resource) -> bool:
@@ -45,9 +56,26 @@ class Reader:
             pass
         return []
 
-    async def many(self, resource: Resource, model: type[T], namespace: str = "") -> list[T]:
-        """Less those that cannot be parsed, which the control plane passes over too."""
-        return [each for obj in await self.raw(resource, namespace) if (each := readable(obj, model)) is not None]
+    async def many(self, resource: Resource, model: type[T], namespace: str = "", *, fields: str = "") -> list[T]:
+        """Less those that cannot be parsed, which the control plane passes over too.
+
+        This may be thousands of policies, so they come in one reply, and no field is built that the model lacks.
+        """
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        query = urlencode({"fieldSelector": fields, "resourceVersion": "" if self._fresh else "0"})
+        target = f"/apis/{resource.api_version}{scope}/{resource.plural}?{query}"
+        try:
+            _, content = await self.client.transport.send("GET", target, None, _JSON)
+        except Forbidden:
+            self.refused[resource] = right("list", resource)
+            return []
+        except NotFound:
+            return []
+        decoder, items = msgspec.json.Decoder(model), []
+        for item in msgspec.json.decode(content, type=_List).items or ():
+            with suppress(msgspec.ValidationError):
+                items.append(decoder.decode(item))
+        return items
 
     async def binding_for(self, template: Ref) -> Binding | None:
         for name in binding_names(template):
@@ -88,14 +116,14 @@ def field_value(text: str) -> str:
 
 async def clock_offset(client: Client) -> timedelta:
     """How far the hub's clock is ahead of ours: a laptop's may be off by more than a Lease lasts."""
-    response, _ = await client.transport.send("GET", "/version", None, {"Accept": "application/json"})
+    response, _ = await client.transport.send("GET", "/version", None, _JSON)
     try:
         return parsedate_to_datetime(response.headers["Date"]) - datetime.now(UTC)
     except (KeyError, TypeError, ValueError):
         return timedelta()
 
 
-def is_held(lease: Object | None, now: datetime) -> bool:
+def is_renewed(lease: Object | None, now: datetime) -> bool:
     """Whether a control plane has renewed its Lease in time."""
     renewed, seconds = dig(lease, "spec", "renewTime"), dig(lease, "spec", "leaseDurationSeconds", default=0)
     if not (renewed and dig(lease, "spec", "holderIdentity")):
@@ -105,4 +133,4 @@ def is_held(lease: Object | None, now: datetime) -> bool:
 
 async def control_plane_runs(reader: Reader, now: datetime) -> bool | None:
     lease = await reader.one(LEASES, LEADER)
-    return is_held(lease, now) if reader.may_read(LEASES) else None
+    return is_renewed(lease, now) if reader.may_read(LEASES) else None

@@ -1,44 +1,31 @@
-"""How one object stands on each of its clusters. Pure, and needs no more than the binding, which a tenant may read."""
+"""How one object stands as a whole. Pure, and needs no more than the binding, which a tenant may read."""
 
 import re
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from escadre.api import marks
-from escadre.api.binding import AggregatedStatus, Binding
+from escadre.api.binding import Binding
 from escadre.api.meta import Condition, find_condition
-from escadre.dialects.objects import Object, Ref, annotations_of, dig, ref_of
-from escadre.planning.affinity import listed
-from escadre.planning.bindings import expected_clusters, holds_dispatch, target_clusters, template_of
+from escadre.api.rollout import Rollout, RolloutStatus
+from escadre.dialects.objects import Object, Ref, annotations_of, ref_of
+from escadre.operations.insight.cells import CELL_STATES, STATES, Cell, State, alike, cells_of, held_back, sentence
+from escadre.planning.bindings import template_of
 from escadre.planning.claims import fingerprint, holder, recorded_fingerprint
 from escadre.planning.failover import reports
 from escadre.planning.placing import scheduling_suspended, why_not_ours
 from escadre.planning.scheduling.candidates import is_workload
 from escadre.planning.status import is_complete
 
-State = Literal["Failing", "Unclaimed", "Suspended", "Progressing", "Healthy"]
-CellState = Literal["failed", "unreachable", "degraded", "suspended", "pending", "unready", "leaving", "healthy"]
-
-STATES: tuple[State, ...] = ("Failing", "Unclaimed", "Suspended", "Progressing", "Healthy")
-CELL_STATES: dict[CellState, State] = {
-    "failed": "Failing",
-    "unreachable": "Failing",
-    "degraded": "Failing",
-    "suspended": "Suspended",
-    "pending": "Progressing",
-    "unready": "Progressing",
-    "leaving": "Progressing",
-    "healthy": "Healthy",
+PHASE_STATES: dict[str, State] = {
+    "Halted": "Failing",
+    "RolledBack": "Failing",
+    "AwaitingApproval": "Suspended",
+    "Paused": "Suspended",
 }
-"""The worst first, each with what it makes of the whole object."""
-
-STRANGER = "already has an object of this name, which is not managed from this hub and is left alone"
-
-# A binding's report has one field for what went wrong and for what is merely awaited; only the words differ.
-_AWAITED = ("waiting for ", "the cluster has not reported")
-_FAULTS = {("Progressing", "False"), ("ReplicaFailure", "True"), ("Failed", "True"), ("Stalled", "True")}
+"""A rollout in any other phase but Complete is progressing."""
 
 
 class Outline(NamedTuple):
@@ -48,17 +35,6 @@ class Outline(NamedTuple):
     uid: str
     edits: str
     claimed: bool
-
-
-class Cell(msgspec.Struct, frozen=True, rename="camel"):
-    """One cluster's copy. `message` reads on from the cluster's name. The counts are None if it has no replicas."""
-
-    cluster: str
-    state: CellState
-    message: str = ""
-    applied: bool = False
-    ready: int | None = None
-    wanted: int | None = None
 
 
 class Row(msgspec.Struct, frozen=True, rename="camel"):
@@ -74,6 +50,8 @@ class Row(msgspec.Struct, frozen=True, rename="camel"):
     ready: int | None = None
     wanted: int | None = None
     clusters: tuple[Cell, ...] = ()
+    rollout_phase: str = ""
+    rollout_stage: str = ""
 
     @property
     def ref(self) -> Ref:
@@ -95,13 +73,28 @@ def unbound_row(template: Outline) -> Row:
     return Row(*template.ref, "Unclaimed", "no policy claims it")
 
 
-def bound_row(binding: Binding, template: Outline | None, down: Mapping[str, str]) -> Row:
+def bound_row(
+    binding: Binding, template: Outline | None, down: Mapping[str, str], rollout: Rollout | None = None
+) -> Row:
     """`template` is None if it cannot be read. `down` says of each cluster that is not ready why."""
     behind = template is not None and lags(binding, template)
-    cells = cells_of(binding, {} if behind else reports(binding), down)
-    state, message = _summary(binding, cells, behind)
+    staged = under_way(rollout)
+    cells = held_back(cells_of(binding, {} if behind else reports(binding), down), staged)
+    state, message = _summary(binding, cells, behind, staged)
+    where = (rollout.status.phase, rollout.status.stage) if rollout else ("", "")
     policy = holder(binding.metadata.annotations)
-    return Row(*template_of(binding), state, message, str(policy or ""), *totals(binding, cells), cells)
+    return Row(*template_of(binding), state, message, str(policy or ""), *totals(binding, cells), cells, *where)
+
+
+def under_way(rollout: Rollout | None) -> RolloutStatus | None:
+    """The status of a rollout that keeps the newest revision from some cluster, or has yet to trust it."""
+    return rollout.status if rollout and rollout.status.history and rollout.status.phase != "Complete" else None
+
+
+def rollout_sentence(status: RolloutStatus) -> str:
+    verb = {"Halted": "has halted", "RolledBack": "was rolled back"}.get(status.phase, "is")
+    stage = f" at the stage {status.stage}" if status.stage else ""
+    return f"the rollout of revision {status.revision} {verb}{stage}: {status.message}"
 
 
 def lags(binding: Binding, template: Outline) -> bool:
@@ -132,59 +125,9 @@ def totals(binding: Binding | None, cells: tuple[Cell, ...]) -> tuple[int | None
     return sum(cell.ready or 0 for cell in counted), wanted
 
 
-def cells_of(binding: Binding, current: Mapping[str, AggregatedStatus], down: Mapping[str, str]) -> tuple[Cell, ...]:
-    """`current` has the reports that speak of the newest revision. Older ones give figures, and prove nothing."""
-    spec, targets = binding.spec, target_clusters(binding.spec)
-    latest = {entry.cluster_name: entry for entry in binding.status.aggregated_status}
-    shares = {each.name: each.replicas for each in spec.clusters} if is_workload(spec) else {}
-    evictions = {task.from_cluster: task for task in spec.graceful_eviction_tasks}
-    cells = []
-    for name in sorted(expected_clusters(spec) | latest.keys()):
-        entry = current.get(name) or AggregatedStatus(cluster_name=name, status=_status(latest.get(name)))
-        if name in targets:
-            cells.append(cell_for(entry, shares.get(name), down, suspended=bool(holds_dispatch(spec, name))))
-        elif task := evictions.get(name):
-            until = "until suppressDeletion is lifted" if task.suppress_deletion else "until its replacement is healthy"
-            cells.append(
-                Cell(name, "leaving", f"is being left ({task.message or task.reason}); its copy stays {until}")
-            )
-        else:
-            cells.append(Cell(name, "leaving", "is no longer chosen, and still has its copy"))
-    return tuple(cells)
-
-
-def cell_for(entry: AggregatedStatus, share: int | None, down: Mapping[str, str], *, suspended: bool = False) -> Cell:
-    name, said = entry.cluster_name, entry.applied_message
-    ready, wanted = _counts(entry, share)
-    state: CellState
-    if name in down:
-        state, message, ready = "unreachable", f"is not ready: {down[name]}", None if wanted is None else 0
-    elif suspended:
-        state, message = "suspended", "gets no changes, as dispatching is suspended"
-    elif entry.applied:
-        state, message = _health(entry, ready, wanted)
-    elif said.startswith(_AWAITED[0]):
-        state, message = "pending", f"is {said}"
-    elif not said or said.startswith(_AWAITED):
-        state, message = "pending", "has not confirmed the current revision yet"
-    elif "is not managed from this hub" in said:
-        state, message = "failed", STRANGER
-    else:
-        state, message = "failed", f"does not have the current revision: {said.rpartition(' manifests applied. ')[2]}"
-    return Cell(name, state, message, entry.applied, ready, wanted)
-
-
-def alike(cells: tuple[Cell, ...], first: Cell) -> list[str]:
-    return [cell.cluster for cell in cells if (cell.state, cell.message) == (first.state, first.message)]
-
-
-def sentence(clusters: list[str], message: str) -> str:
-    """One message for all the clusters that it is true of."""
-    also = f" (likewise {listed(clusters[1:], limit=3)})" if clusters[1:] else ""
-    return f"{clusters[0]} {message.rstrip('.')}{also}"
-
-
-def _summary(binding: Binding, cells: tuple[Cell, ...], behind: bool) -> tuple[State, str]:
+def _summary(
+    binding: Binding, cells: tuple[Cell, ...], behind: bool, staged: RolloutStatus | None
+) -> tuple[State, str]:
     if binding.deleting:
         return "Progressing", "it is being deleted"
     if is_released(binding):
@@ -198,6 +141,10 @@ def _summary(binding: Binding, cells: tuple[Cell, ...], behind: bool) -> tuple[S
     if not cells and binding.spec.placement and (cause := why_not_ours(binding)):
         return "Suspended" if scheduling_suspended(binding) else "Progressing", cause
     worst = min(cells, key=lambda cell: list(CELL_STATES).index(cell.state), default=None)
+    if staged:
+        state = PHASE_STATES.get(staged.phase, "Progressing")
+        if worst is None or STATES.index(state) <= STATES.index(CELL_STATES[worst.state]):
+            return state, rollout_sentence(staged)
     if worst and worst.state != "healthy":
         return CELL_STATES[worst.state], sentence(alike(cells, worst), worst.message)
     if not cells and binding.spec.required_by:
@@ -212,43 +159,3 @@ def _gist(failure: str) -> str:
         return f"no cluster fits the policy's affinity; {clusters[0]}"
     first = re.sub(r" \(placement\.\S+\)$", "", first)
     return first[:1].lower() + first[1:]
-
-
-def _status(entry: AggregatedStatus | None) -> Object | None:
-    return entry.status if entry else None
-
-
-def _number(status: Object | None, *fields: str) -> int | None:
-    """A custom kind's status can hold anything."""
-    return next((value for field in fields if type(value := dig(status, field)) is int), None)
-
-
-def _counts(entry: AggregatedStatus, share: int | None) -> tuple[int | None, int | None]:
-    # An override or an autoscaler may have changed the count, which the copy itself knows best.
-    own = _number(entry.status, "desiredReplicas", "desiredNumberScheduled")
-    wanted = own if own is not None and (entry.applied or share is None) else share
-    if wanted is None:
-        return None, None
-    ready = _number(entry.status, "readyReplicas", "numberReady")
-    return (wanted if entry.applied and entry.health == "Healthy" else 0) if ready is None else ready, wanted
-
-
-def _health(entry: AggregatedStatus, ready: int | None, wanted: int | None) -> tuple[CellState, str]:
-    if entry.health == "Healthy":
-        return "healthy", ""
-    updated = _number(entry.status, "updatedReplicas", "updatedNumberScheduled")
-    if wanted is not None and (ready or 0) < wanted:
-        message = f"has {ready} of {wanted} replicas ready"
-    elif wanted is not None and updated is not None:
-        message = (
-            f"is still rolling out: {updated} of {wanted} replicas are updated, and older ones may be the ready ones"
-        )
-    else:
-        message = "has it, but it is not healthy" if entry.health == "Unhealthy" else "has it; its health is unknown"
-    if stuck := _number(entry.status, marks.UNSCHEDULABLE_REPLICAS):
-        return "degraded", f"{message}: no node takes {stuck} of them"
-    conditions = dig(entry.status, "conditions")
-    for found in conditions if isinstance(conditions, list) else ():
-        if (str(dig(found, "type")), str(dig(found, "status"))) in _FAULTS:
-            return "degraded", f"{message}: {dig(found, 'message') or dig(found, 'reason') or found['type']}"
-    return "unready", message

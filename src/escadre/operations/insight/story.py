@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from escadre.dialects.objects import Ref
-from escadre.operations.insight.standing import Cell, State
+from escadre.operations.insight.cells import Cell, State
 from escadre.planning.overrides import Change
 
 Level = Literal["problem", "waiting", "warning"]
@@ -55,6 +55,25 @@ class DependencyStory(msgspec.Struct, frozen=True, rename="camel"):
     message: str
 
 
+class StageStory(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    clusters: tuple[str, ...]
+    state: Literal["done", "current", "later"]
+
+
+class RolloutStory(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """`failed`: the template and its overrides, as they are now, were halted or rolled back."""
+
+    policy: str
+    phase: str
+    stage: str
+    message: str
+    revision: int
+    stable_revision: int
+    stages: tuple[StageStory, ...]
+    failed: bool
+
+
 class EventStory(msgspec.Struct, frozen=True, rename="camel"):
     time: str
     reason: str
@@ -79,6 +98,7 @@ class Story(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     required_by: tuple[str, ...]
     placement: str
     clusters: tuple[ClusterStory, ...]
+    rollout: RolloutStory | None
     health_rule: bool | None
     dependencies: tuple[DependencyStory, ...]
     events: tuple[EventStory, ...]

@@ -8,13 +8,15 @@ from escadre.api.cluster import CLUSTERS
 from escadre.dialects.objects import Object
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
+from escadre.operations.insight.cells import Cell, State
 from escadre.operations.insight.claiming import UNCLAIMED, claim_findings, draft_binding, is_behind, policy_stories
-from escadre.operations.insight.delivery import copies, delivery_findings
+from escadre.operations.insight.delivery import copies, delivery_findings, rendered_for
 from escadre.operations.insight.evidence import Evidence, gather, why_down
 from escadre.operations.insight.needs import judge_needs
 from escadre.operations.insight.placement import Chapter, explain_placement, left_out
 from escadre.operations.insight.spelling import closest
-from escadre.operations.insight.standing import Cell, State, totals
+from escadre.operations.insight.staging import rollout_findings, rollout_story
+from escadre.operations.insight.standing import totals, under_way
 from escadre.operations.insight.story import LEVELS, ClusterStory, EventStory, Finding, Story
 from escadre.operations.insight.targets import Target
 from escadre.planning.affinity import listed
@@ -27,12 +29,21 @@ STOPPED = Finding(
     "The control plane is not running: changes go nowhere, and what the clusters last reported may be out of date.",
     "Start it with `escadre run`, or `escadre up` for the sandbox.",
 )
+_ON_PURPOSE = {"Suspended", "LazyPolicy", "RolloutPaused", "RolloutAwaitingApproval"}
 # The findings say these things as they are now, and an event says them as they were.
-_TOLD_AFRESH = {"ScheduleBindingFailed", "SyncWorkFailed", "ApplyOverridePolicyFailed", "DependencyMissing"}
+_TOLD_AFRESH = {
+    "ScheduleBindingFailed",
+    "SyncWorkFailed",
+    "ApplyOverridePolicyFailed",
+    "DependencyMissing",
+    "RolloutHalted",
+    "RolloutRolledBack",
+}
 
 
-async def why(client: Client, target: Target, cluster: str = "") -> Story:
-    found = await gather(client, target)
+async def why(client: Client, target: Target, cluster: str = "", *, fresh: bool = False) -> Story:
+    """With `fresh`, every write that has been acknowledged is sure to be seen."""
+    found = await gather(client, target, fresh=fresh)
     if cluster and cluster not in found.clusters and found.knows(CLUSTERS):
         guess = closest(cluster, found.clusters)
         hint = f"Did you mean {guess}?" if guess else f"It has {listed(sorted(found.clusters)) or 'none'}."
@@ -50,13 +61,14 @@ def tell(found: Evidence, cluster: str = "") -> Story:
     suffering = any(cell.state in ("unready", "degraded") for cell in cells)
     needs = list(judge_needs(found.needs, binding, down, suffering=suffering)) if binding else []
 
-    complete = is_complete(found.binding) if found.binding else bool(cells)
+    complete = is_complete(found.binding) and not under_way(found.rollout) if found.binding else bool(cells)
     applied = complete and chapter.settled and not behind and all(c.applied or c.state == "leaving" for c in cells)
     findings = [
         *([STOPPED] if found.running is False else []),
         *claim_findings(found),
         *chapter.findings,
         *(finding for _, finding in needs if finding),
+        *(() if behind else rollout_findings(found)),
         *(each for each in delivery_findings(found, cells) if not (behind and each.cause == "NotConfirmed")),
     ]
     if not applied and all(finding.level == "warning" for finding in findings):
@@ -84,6 +96,7 @@ def tell(found: Evidence, cluster: str = "") -> Story:
         required_by=tuple(map(found.title_of, binding.spec.required_by)) if binding else (),
         placement=chapter.sentence,
         clusters=tuple(lines),
+        rollout=rollout_story(found),
         health_rule=found.health_rule,
         dependencies=tuple(story for story, _ in needs),
         events=() if state == "Healthy" else _warnings(found.events),
@@ -108,7 +121,7 @@ def _with_copies(found: Evidence, lines: list[ClusterStory], cells: tuple[Cell, 
     by_name = {cell.cluster: ClusterStory(cell.cluster, False, "is no longer chosen") for cell in cells}
     by_name |= {line.name: line for line in lines}
     for cell in cells:
-        rendered = found.rendered.get(cell.cluster)
+        rendered = rendered_for(found, cell.cluster)
         changes = rendered.changes if isinstance(rendered, Overridden) else ()
         by_name[cell.cluster] = replace(by_name[cell.cluster], copy=cell, overrides=changes)
     return sorted(by_name.values(), key=lambda line: (not line.chosen, line.copy is None, line.name))
@@ -124,7 +137,7 @@ def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 def _state(findings: list[Finding]) -> State:
     problems = {finding.cause for finding in findings if finding.level == "problem"}
-    if problems - UNCLAIMED - {"Suspended", "LazyPolicy"}:
+    if problems - UNCLAIMED - _ON_PURPOSE:
         return "Failing"
     if problems:
         return "Unclaimed" if problems & UNCLAIMED else "Suspended"
