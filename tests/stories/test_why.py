@@ -1,5 +1,6 @@
 """Typical mistakes, made on real servers: `why` must lead with the cause, and say what to do."""
 
+import asyncio
 import json
 
 import pytest
@@ -187,13 +188,14 @@ async def test_other_mistakes_in_a_policy(fleet, namespace, spec, cause, words):
 async def test_a_name_that_is_not_there_gets_a_suggestion(fleet, namespace):
     name = f"web-{namespace}"
     await fleet.hub.apply(deployment(name, namespace))
-    for args, words in [
+    slips = [
         ([f"deploy/{name}"], f"add -n {namespace}"),
         ([f"deploy/wbe-{namespace}", "-n", namespace], f"Did you mean {name}?"),
         (["deplyoment/web"], "Did you mean deployment/web?"),
         ([f"deploy/{name}", "-n", namespace, "--cluster", "tokio"], "Did you mean tokyo?"),
-    ]:
-        result = await fleet.escadre("why", *args, check=False)
+    ]
+    results = await asyncio.gather(*(fleet.escadre("why", *args, check=False) for args, _ in slips))
+    for result, (_, words) in zip(results, slips, strict=True):
         assert (result.code, result.out) == (1, "")
         assert words in result.err
 

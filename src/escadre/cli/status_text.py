@@ -41,6 +41,8 @@ def notice_lines(overview: Overview) -> Iterator[Line]:
         yield Line([("! ", "yellow")], [(f"This may be out of date. {overview.stale}", "")])
     if overview.control_plane_running is False:
         yield from finding_lines([STOPPED])
+    if overview.missing_rights:
+        yield Line(body=[(f"There may be more to tell: you may not {', '.join(overview.missing_rights)}.", "dim")])
 
 
 def summary_lines(rows: Sequence[Row]) -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """Reading with a user's own rights, which may end at one namespace. What is refused is noted, never taken as absent."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -14,6 +15,7 @@ from escadre.api.names import SYSTEM_NAMESPACE, binding_names
 from escadre.dialects.objects import Key, Object, Ref, Resource, dig, key_of
 from escadre.kube.builtin import LEASES
 from escadre.kube.client import Client
+from escadre.kube.decoding import decode
 from escadre.kube.errors import Forbidden, NotFound
 from escadre.planning.bindings import own_template
 
@@ -71,11 +73,10 @@ class Reader:
             return []
         except NotFound:
             return []
-        decoder, items = msgspec.json.Decoder(model), []
-        for item in msgspec.json.decode(content, type=_List).items or ():
-            with suppress(msgspec.ValidationError):
-                items.append(decoder.decode(item))
-        return items
+        try:
+            return list(_parsed(content, model))
+        except RecursionError:
+            return [each for obj in decode(content)["items"] if (each := readable(obj, model)) is not None]
 
     async def binding_for(self, template: Ref) -> Binding | None:
         for name in binding_names(template):
@@ -83,6 +84,13 @@ class Reader:
             if binding and own_template(binding) == template.identity:
                 return binding
         return None
+
+
+def _parsed(content: bytes, model: type[T]) -> Iterator[T]:
+    decoder = msgspec.json.Decoder(model)
+    for item in msgspec.json.decode(content, type=_List).items or ():
+        with suppress(msgspec.ValidationError):
+            yield decoder.decode(item)
 
 
 def readable(obj: Object | None, model: type[T]) -> T | None:
