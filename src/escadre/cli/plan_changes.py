@@ -9,7 +9,7 @@ from typing import Any
 
 from escadre.cli.plan_text import Line
 from escadre.dialects.objects import Ref
-from escadre.operations.plan.outcome import ClusterChange, Difference, LivePlan, Move, ResourcePlan
+from escadre.operations.plan.outcome import ClusterChange, Difference, LivePlan, Move, ResourcePlan, RolloutPlan
 from escadre.planning.overrides import HIDDEN
 from escadre.planning.scheduling.decision import counted
 
@@ -43,6 +43,8 @@ def sections(plan: LivePlan) -> Iterator[Section]:
         yield [(f"On {cluster}", "title")], lines
     if plan.moves:
         yield [("Moves", "title")], [[("  > ", "doubt"), (_move(move), "")] for move in plan.moves]
+    if plan.rollouts:
+        yield [("Rollouts", "title")], [line for rollout in plan.rollouts for line in _rollout_lines(rollout)]
 
 
 def alarm(plan: LivePlan) -> Section | None:
@@ -167,6 +169,29 @@ def _text_diff(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
 
 def _value(value: Any) -> str:
     return HIDDEN if value == HIDDEN else json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def _rollout_lines(rollout: RolloutPlan) -> Iterator[Line]:
+    paused = ", once the rollout is resumed" if rollout.phase == "Paused" else ""
+    told = {
+        "staged": f"goes in stages, by the RolloutPolicy {rollout.policy}{paused}:",
+        "unstaged": "reaches every cluster at once: it is the last good one again, or no cluster has it",
+        "stands": f"is {rollout.phase}, and this change does not move it on ({rollout.message})",
+        "lifted": f"is {rollout.phase} now, and is LET THROUGH to every cluster at once",
+    }[rollout.outcome]
+    tone = "bad" if rollout.outcome == "lifted" else ""
+    yield [(f"  * {rollout.ref}: ", ""), (f"revision {rollout.revision} {told}", tone)]
+    for number, stage in enumerate(rollout.stages, 1):
+        terms = (
+            "after approval" if stage.approval == "Manual" else "",
+            f"{stage.max_concurrent} at a time" if 0 < stage.max_concurrent < len(stage.clusters) else "",
+            f"then soaks for {stage.soak_seconds} s" if stage.soak_seconds else "",
+        )
+        remark = ", ".join(filter(None, terms))
+        yield [
+            (f"{_INDENT}{number}. {stage.name}: {', '.join(stage.clusters)}", ""),
+            (remark and f"  ({remark})", "quiet"),
+        ]
 
 
 def _move(move: Move) -> str:

@@ -38,11 +38,14 @@ async def attach_all(world: World, entries: Sequence[Entry]) -> None:
         for needed in needs:
             for dependency in search.follow(entry, needed):
                 parents[dependency.binding.key][entry.binding.key] = entry.binding
+        if entry.result.ref.identity in world.mid_rollout:
+            for dependency in search.listed_by(entry.binding, readable_dependencies(entry.binding)):
+                parents[dependency.binding.key][entry.binding.key] = entry.binding
     planned = {entry.binding.key for entry in entries}
     for parent in world.bindings:
         if parent.key not in planned and (stored := readable_dependencies(parent)):
             decided.add(parent.key)
-            for dependency in search.of_unplanned(parent, stored):
+            for dependency in search.listed_by(parent, stored):
                 parents[dependency.binding.key][parent.key] = parent
     for entry in entries:
         if entry.result.deleted:
@@ -82,8 +85,8 @@ class _Search:
             result.warnings.append(f"{what} is missing; it follows once it exists on the hub")
         return found
 
-    def of_unplanned(self, parent: Binding, stored: Iterable[Dependency]) -> Iterator[Entry]:
-        """What a workload outside the plan needs of the objects in it."""
+    def listed_by(self, parent: Binding, stored: Iterable[Dependency]) -> Iterator[Entry]:
+        """The plan's objects that are on a binding's stored list."""
         for wanted in stored:
             namespaced = self._is_namespaced(wanted)
             if not out_of_reach(parent, wanted, namespaced=namespaced):

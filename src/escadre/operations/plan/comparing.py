@@ -12,7 +12,7 @@ from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.outcome import ClusterChange, Move
 from escadre.operations.plan.showing import content, shown
 from escadre.planning.bindings import expected_clusters, target_clusters
-from escadre.planning.claims import fingerprint, recorded_fingerprint
+from escadre.planning.claims import is_held_back
 from escadre.planning.rendering import rendered_from
 from escadre.planning.scheduling.candidates import Strategy, is_workload, strategy_of
 
@@ -42,7 +42,7 @@ def compare(
 
 def _writes(entry: Entry, held: Mapping[str, Copy]) -> Iterator[ClusterChange]:
     result = entry.result
-    held_back = recorded_fingerprint(entry.binding) not in (None, fingerprint(entry.template))
+    held_back = is_held_back(entry.binding, entry.template)
     for delivery in result.clusters:
         name, copy = delivery.name, held.get(delivery.name)
         change = ClusterChange(*result.ref, name, "change" if copy else "create", suspended=delivery.suspended)

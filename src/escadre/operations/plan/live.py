@@ -24,13 +24,14 @@ from escadre.operations.plan.reach import NAMESPACE, Reach
 from escadre.operations.plan.reading import MissingRight, Reader
 from escadre.operations.plan.rehearsing import Edit, rehearse
 from escadre.operations.plan.showing import content
+from escadre.operations.plan.staging import Staging
 from escadre.operations.plan.stored import Holdings
 from escadre.operations.plan.world import World
 from escadre.planning.bindings import own_template, target_clusters
 from escadre.planning.scope import Scope
 
 # These reach members by other ways than templates and policies.
-_UNFOLLOWED = ("Work", "ManifestWork", "WorkloadRebalancer", "ClusterTaintPolicy")
+_UNFOLLOWED = ("Work", "ManifestWork", "WorkloadRebalancer", "ClusterTaintPolicy", "Rollout")
 _NO_WORKS = (
     "without the rights to get works.work.karmada.io and to list clusteroverridepolicies.policy.karmada.io, "
     "this plan takes it that the clusters have what the hub's bindings say"
@@ -144,7 +145,11 @@ async def _plan_clusters(
         source = next((each.written for key, each in edits.items() if key[1::2] == (problem.kind, problem.name)), None)
         if source:
             (plan.errors if problem.reason == "InvalidScript" else plan.warnings).append(source.notice(str(problem)))
-    world = replace(world, templates=list(reach.templates.values()), deleted=reach.deleted())
+    staging = Staging(holdings, world)
+    await staging.read(reader, reach.before, reach.templates)
+    world = replace(
+        world, templates=list(reach.templates.values()), deleted=reach.deleted(), mid_rollout=staging.standing
+    )
     entries = [entry for entry in await work_out(world) if entry.result.ref.identity in edits or _is_managed(entry)]
     try:
         copies = await stored_copies(reader, world, entries)
@@ -155,6 +160,8 @@ async def _plan_clusters(
         clusters, overrides = list(holdings.clusters.before.values()), list(holdings.overrides.before.values())
         copies = await rendered_copies(replace(world, clusters=clusters, overrides=overrides), reach.before, entries)
         plan.warnings.append(Notice(_NO_WORKS))
+    await staging.hold_back(entries, copies)
+    plan.rollouts = list(staging.rollouts(entries))
     plan.changes, plan.moves = compare(entries, copies, world.clusters, without)
     plan.resources = [entry.result for entry in entries]
     plan.warnings += reach.warnings

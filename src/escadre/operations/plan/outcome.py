@@ -147,9 +147,31 @@ class Move(_Subject):
     target: dict[str, int] = msgspec.field(name="to")
 
 
+class StagePlan(_Part):
+    name: str
+    clusters: list[str]
+    max_concurrent: int
+    soak_seconds: int
+    approval: str
+
+
+Outcome = Literal["staged", "unstaged", "stands", "lifted"]
+
+
+class RolloutPlan(_Subject):
+    policy: str
+    outcome: Outcome
+    """A new revision is `staged` or `unstaged`. An unfinished rollout `stands`, or is `lifted` with its policy."""
+    revision: int
+    phase: str
+    message: str = ""
+    stages: list[StagePlan] = []
+
+
 class LivePlan(Plan):
     hub: list[HubChange] = []
     changes: list[ClusterChange] = []
     moves: list[Move] = []
+    rollouts: list[RolloutPlan] = []
     complete: bool = True
     """False if a missing right kept the clusters' side from being worked out."""

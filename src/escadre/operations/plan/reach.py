@@ -7,6 +7,7 @@ from escadre.api.binding import Binding, Dependency
 from escadre.api.catalog import served
 from escadre.api.override import OverridePolicy
 from escadre.api.policy import PropagationPolicy
+from escadre.api.rollout import RolloutPolicy
 from escadre.dialects.objects import GroupKind, Identity, Key, Object, Ref, group_of, ref_of
 from escadre.errors import EscadreError
 from escadre.kube.builtin import CRDS, HPAS, NAMESPACES, PRIORITY_CLASSES
@@ -73,6 +74,8 @@ class Reach:
         found |= {template for template, each in bindings.items() if holder(each.metadata.annotations) in keys}
         for policy in policies:
             found |= await self._selected(policy)
+        for staging in holdings.rollout_policies.changed(edits):
+            found |= await self._selected(staging)
         for override in overrides:
             found |= await self._overridden(override)
         kinds = {each.spec.target.kind for each in holdings.customizations.changed(edits)}
@@ -93,7 +96,7 @@ class Reach:
             or (policy.spec.schedule_priority and policy.spec.schedule_priority.priority_class_name in classes)
         ]
 
-    async def _selected(self, policy: PropagationPolicy) -> set[Identity]:
+    async def _selected(self, policy: PropagationPolicy | RolloutPolicy) -> set[Identity]:
         found = set()
         for selector in policy.spec.resource_selectors:
             resource = self._reader.preferred(GroupKind(group_of(selector.api_version), selector.kind))

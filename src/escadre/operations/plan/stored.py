@@ -24,7 +24,9 @@ from escadre.api.policy import (
     PropagationSpec,
     ResourceSelector,
 )
-from escadre.dialects.objects import Identity, Key, Object, Resource, key_of
+from escadre.api.rollout import ROLLOUT_POLICIES, RolloutPolicy
+from escadre.dialects.objects import GroupKind, Identity, Key, Object, Resource, key_of
+from escadre.errors import EscadreError
 from escadre.operations.plan.outcome import Notice
 from escadre.operations.plan.reading import MissingRight, Reader
 from escadre.operations.plan.rehearsing import Edit
@@ -60,6 +62,7 @@ class Holdings:
         self.bindings: Versions[Binding] = Versions()
         self.policies: Versions[PropagationPolicy] = Versions()
         self.overrides: Versions[OverridePolicy] = Versions()
+        self.rollout_policies: Versions[RolloutPolicy] = Versions()
         self.customizations: Versions[InterpreterCustomization] = Versions()
         self.webhooks: Versions[InterpreterWebhookConfiguration] = Versions()
 
@@ -72,6 +75,7 @@ class Holdings:
             self._fill(self.overrides, OverridePolicy, OVERRIDE_POLICIES, needed=True),
             self._fill(self.policies, PropagationPolicy, CLUSTER_PROPAGATION_POLICIES),
             self._fill(self.overrides, OverridePolicy, CLUSTER_OVERRIDE_POLICIES),
+            self._fill(self.rollout_policies, RolloutPolicy, ROLLOUT_POLICIES),
             self._fill(self.customizations, InterpreterCustomization, INTERPRETER_CUSTOMIZATIONS),
             self._fill(self.webhooks, InterpreterWebhookConfiguration, INTERPRETER_WEBHOOKS),
             self._fill(self.bindings, Binding, CLUSTER_RESOURCE_BINDINGS),
@@ -87,6 +91,8 @@ class Holdings:
         self._settle_clusters(without)
 
     async def _fill(self, versions: Versions[T], model: type[T], resource: Resource, *, needed: bool = False) -> None:
+        if self._reader.preferred(GroupKind(resource.group, resource.kind)) is None:
+            raise EscadreError(f"the hub does not serve {resource.kind}. Run `escadre install` to upgrade it.")
         places = self._namespaces if resource.namespaced else [""]
         try:
             stored = [obj for namespace in places for obj in await self._reader.all(resource, namespace)]

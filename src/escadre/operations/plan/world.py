@@ -31,6 +31,8 @@ class World:
     scope: Scope = field(default_factory=Scope)
     deleted: Set[Identity] = frozenset()
     """Those of the templates that are about to go."""
+    mid_rollout: Set[Identity] = frozenset()
+    """The templates whose older revisions still run somewhere, and so keep their dependencies."""
     turns: Mapping[Identity, int] | None = None
     """On a hub, the order in which objects are about to be written. None if there is no hub."""
 
