@@ -329,6 +329,7 @@ PAIRS = [
         hooks({"interpreterContextVersions": ["v2", "v1alpha1"]}),
     ),
     ("interpreterContextVersions", hooks({"interpreterContextVersions": ["v1alpha1"] * 2}), hooks({})),
+    ("name", make("Cluster", {"name": "karmada-es-a"}, spec={"syncMode": "Pull"}), cluster(syncMode="Pull")),
     ("key", taint_policy(key="a b"), taint_policy(key="a/b")),
     ("value", taint_policy(value="a b"), taint_policy(value="a")),
     (

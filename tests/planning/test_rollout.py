@@ -153,3 +153,24 @@ def test_the_closest_policy_wins_and_then_the_first_by_name():
     by_labels = {"labelSelector": {}}
     policies = [policy("a"), policy("c", **by_labels), policy("b", **by_labels), policy("0", "other", **by_labels)]
     assert choose_rollout_policy(deployment("web", "shop"), policies).metadata.name == "b"
+
+
+@pytest.mark.parametrize(("evicted", "cause"), [([], "left before"), (["a"], "evicted as unhealthy")])
+def test_a_canary_that_leaves_lets_nothing_through(evicted, cause):
+    run = soaking()
+    step = next_step(
+        run.policy, run.asked, run.status, run.digest, run.stages[1:], {"b": run.standings["b"]}, run.now, evicted
+    )
+    assert (step.status.phase, step.status.clusters, cause in step.status.message) == ("Halted", (), True)
+
+
+def test_a_revision_that_runs_nowhere_never_becomes_the_good_one():
+    run = soaking()
+    run.stages, run.standings = [], {}
+    assert (run.step(1000), run.status.stable_revision) == ("Progressing", 1)
+
+
+def test_a_reached_cluster_that_changes_stage_does_not_open_it():
+    run = soaking()
+    run.stages = [(Stage(name="rest", approval="Manual"), ["a", "b"])]
+    assert (run.step(), run.holders()) == ("AwaitingApproval", {"a"})

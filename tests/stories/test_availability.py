@@ -1,18 +1,26 @@
 """Several processes at once, and what an operator can see of each."""
 
+import asyncio
 import os
 import signal
+from contextlib import suppress
 
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from escadre.kube.builtin import NAMESPACES
+from escadre.kube.caches import Caches
+from escadre.kube.client import Client
+from escadre.operations import terms
+from escadre.operations.probes import listening
 from escadre.operations.run import server_of
 from escadre.sandbox.folder import spare_port
 from harness.fleet import Process
 from harness.manifests import config_map, policy
 from harness.observing import caught_up, field, fully_applied
 from harness.proxied import proxied_hub
+from harness.proxy import FaultProxy
 from harness.waiting import eventually
 
 BRIEF = "--lease-duration=4"
@@ -126,3 +134,28 @@ async def test_metrics_count_what_happens_and_readiness_fails_on_a_dead_watch(fl
         assert (await fetch(port, "/healthz"))[0] == 200
         dead.release()
         await eventually(readiness, equals=(200, False))
+
+
+async def test_a_watch_that_stays_dead_fails_the_health_check_but_not_an_agents_whose_hub_is_away(servers, monkeypatch):
+    monkeypatch.setattr(terms, "DEAD_WATCH_SECONDS", 0.1)
+    process, port = terms.Process(), spare_port(set())
+
+    async def health():
+        return (await fetch(port, "/healthz"))[0]
+
+    async with (
+        FaultProxy(servers.hub.client.endpoint) as proxy,
+        Client(proxy.endpoint()) as hub,
+        listening("127.0.0.1", port, process),
+    ):
+        with suppress(asyncio.CancelledError):
+            async with asyncio.TaskGroup() as tasks:
+                caches = Caches(hub, tasks)
+                process.watching(caches)
+                await caches.raw(NAMESPACES).wait_synced()
+                assert await health() == 200
+                proxy.cut()
+                await eventually(health, equals=503)
+                process.watching(caches, outlasts_hub=True)
+                assert await health() == 200
+                raise asyncio.CancelledError

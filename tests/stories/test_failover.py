@@ -267,3 +267,16 @@ async def test_replicas_that_find_no_node_move_elsewhere(fleet, namespace, membe
     await fleet.hub.apply(web, policy("web", namespace, web, placement=on(member.name, "tokyo") | dynamic))
     await event(fleet, namespace, "DescheduleBindingSucceed")
     await eventually(lambda: fleet.replicas_of("web", namespace), equals={"tokyo": 6})
+
+
+async def test_an_eviction_is_called_off_when_its_taint_goes(fleet, namespace, taint):
+    web = await running(fleet, namespace, placement=on("paris", "tokyo"))
+    before = await uids(fleet, "Deployment", "web", namespace)
+    await fleet.hub.apply(override("breaks", namespace, web, overriders=BREAKS, clusters=["tokyo"]))
+    await eventually(lambda: field(fleet.hub, "Deployment", "web", namespace, "status", "unavailableReplicas"))
+    await taint("paris", DOWN)
+    await eventually(lambda: tasks(fleet, namespace))
+    await taint("paris")
+    await eventually(lambda: tasks(fleet, namespace), equals={})
+    await fully_applied(fleet, "web-deployment", namespace)
+    assert await uids(fleet, "Deployment", "web", namespace) == before

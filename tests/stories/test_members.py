@@ -3,6 +3,7 @@
 import base64
 import json
 
+from harness.definitions import define, definition, instance
 from harness.manifests import config_map, deployment, named, on, policy
 from harness.observing import binding_condition, caught_up, condition, event, field, fully_applied, works
 from harness.waiting import eventually
@@ -186,3 +187,43 @@ async def test_adopting_keeps_uids_and_pods_and_hands_control_to_the_hub(fleet, 
     await eventually(lambda: field(member, "ConfigMap", "settings", home, "data"), equals={"size": "big"})
     for cluster in (fleet.hub, member):
         await cluster.delete("Namespace", home)
+
+
+async def test_a_dependency_stays_while_a_held_back_copy_needs_it(fleet, namespace, member):
+    def web(needs):
+        obj = deployment("web", namespace)
+        obj["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": needs}}]
+        return obj
+
+    def placing(**spec):
+        return policy("web", namespace, web(""), placement=on(member.name), propagateDeps=True, **spec)
+
+    await fleet.hub.apply(config_map("old", namespace), config_map("new", namespace), web("old"), placing())
+    await fully_applied(fleet, "web-deployment", namespace)
+    await fleet.hub.apply(placing(suspension={"dispatching": True}))
+    await eventually(lambda: field(fleet.hub, "rb", "web-deployment", namespace, "spec", "suspension"))
+    await fleet.hub.apply(web("new"))
+    await eventually(lambda: member.get("ConfigMap", "new", namespace))
+    await caught_up(fleet, namespace)
+    assert await member.get("ConfigMap", "old", namespace)
+    await fleet.hub.apply(placing())
+    await eventually(lambda: member.get("ConfigMap", "old", namespace), equals=None)
+
+
+async def test_a_definition_is_not_deleted_from_under_its_objects(fleet, namespace):
+    paris, crd = fleet.members["paris"], definition(f"{namespace}.example.com")
+    name, ours = crd["metadata"]["name"], instance(crd, "ours", namespace)
+    await define(fleet.hub, crd)
+    await fleet.hub.apply(
+        policy(namespace, "", crd, placement=on("paris")), ours, policy("all", namespace, ours, placement=on("paris"))
+    )
+    await fully_applied(fleet, "ours-widget", namespace)
+    await paris.apply(instance(crd, "theirs", namespace))
+
+    await fleet.hub.apply(policy(namespace, "", crd, placement=on("tokyo")))
+    await event(fleet, "karmada-es-paris", "SyncFailed", f"{name} could not be removed")
+    await fleet.hub.delete("crd", name)
+    await eventually(lambda: field(paris, "crd", name, "", "metadata", "labels"), equals=None)
+    assert [obj["metadata"]["name"] for obj in await paris.list(name, namespace)] == ["theirs"]
+    await paris.delete("crd", name)
+    await fleet.hub.delete("cpp", namespace)

@@ -157,3 +157,13 @@ async def test_a_suspended_canary_is_named_and_a_secrets_revisions_stay_out_of_i
     assert await field(fleet.members["ohio"], "Secret", "password", namespace, "data", "value") == "Zmlyc3Q="
     assert len(await fleet.hub.list("Secret", namespace)) == 1
     assert "Zmlyc3Q=" not in json.dumps(await fleet.hub.list("rollouts.escadre.io", namespace))
+
+
+async def test_scaling_to_zero_mid_rollout_stops_every_revision_and_proves_none(fleet, namespace):
+    await staged(fleet, namespace, canary("paris"))
+    await fleet.hub.apply(web(namespace, "app:broken"))
+    await reaches(fleet, namespace, "Progressing", 2)
+    await fleet.hub.apply(web(namespace, "app:broken", replicas=0))
+    await eventually(lambda: fleet.replicas_of("web", namespace), equals=dict.fromkeys(fleet.members, 0))
+    await caught_up(fleet, namespace)
+    assert (await reaches(fleet, namespace, "Progressing", 2))["stableRevision"] == 1

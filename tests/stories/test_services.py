@@ -175,6 +175,8 @@ async def test_an_unrelated_service_with_the_derived_name_is_left_alone(fleet, n
     theirs = await fleet.hub.apply(named("v1", "Service", "derived-api", namespace, spec={"ports": [{"port": 1}]}))
     await apply(fleet, namespace, "exported")
     await event(fleet, namespace, "SyncDerivedServiceFailed", "was not made for this import")
+    await eventually(lambda: fleet.holders("svcim", "api", namespace), equals={"paris", "tokyo"})
+    assert await fleet.holders("Service", "derived-api", namespace) == set()
     await apply(fleet, namespace, "exported", verb="delete")
     await caught_up(fleet, namespace)
     assert await fleet.hub.get("Service", "derived-api", namespace) == theirs

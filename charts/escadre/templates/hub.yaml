@@ -70,6 +70,7 @@ spec:
             - --service-account-signing-key-file=/etc/hub/tokens.key
             - --service-account-issuer=https://{{ .Release.Name }}-hub.{{ .Release.Namespace }}.svc
             - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,PersistentVolumeClaimResize
+            - --allow-privileged
             - --profiling=false
           env: *address
           ports:

@@ -27,13 +27,13 @@ class Agents:
         self._stored = {each.kind: hub.caches.raw(each, labels=agents.AGENT) for each in kinds}
         self.controller = Controller("agents", self._reconcile, workers=4)
         for informer in self._stored.values():
-            informer.add_index("agent", lambda obj: [labels_of(obj)[agents.AGENT]])
+            informer.add_index("agent", lambda obj: [_cluster_of(obj)])
             informer.subscribe(self._stored_changed)
         hub.clusters.subscribe(lambda old, new: self.controller.add(present(new, old)[0].metadata.name))
         hub.namespaces.subscribe(self._namespace_changed)
 
     def _stored_changed(self, old: Object | None, new: Object | None) -> None:
-        name = labels_of(present(new, old)[0])[agents.AGENT]
+        name = _cluster_of(present(new, old)[0])
         if old and new and new["kind"] == LEASES.kind:
             self._heard[name] = time.monotonic()
         else:
@@ -47,7 +47,8 @@ class Agents:
         for informer in self._stored.values():
             await informer.wait_synced()
         cluster = self._hub.cluster(name)
-        cluster = cluster if cluster and cluster.spec.sync_mode == "Pull" else None
+        if cluster and (cluster.spec.sync_mode != "Pull" or marks.ABANDONED in cluster.metadata.annotations):
+            cluster = None
         wanted = {(obj["kind"], key_of(obj)): obj for obj in self._objects_for(cluster)} if cluster else {}
         for kind, informer in self._stored.items():
             for obj in informer.lookup("agent", name):
@@ -109,3 +110,8 @@ class Agents:
             deaf = True
         if deaf:
             self._heard[name] = time.monotonic()
+
+
+def _cluster_of(obj: Object) -> str:
+    """An agent can change its Lease's labels, but not its name."""
+    return key_of(obj).name if obj["kind"] == LEASES.kind else labels_of(obj)[agents.AGENT]

@@ -4,15 +4,17 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from escadre.api import marks
-from escadre.api.binding import Binding, Dependency
+from escadre.api.binding import Binding, Dependency, TargetCluster
 from escadre.api.meta import wire
+from escadre.api.services import SERVICE_IMPORTS
+from escadre.api.work import Work
 from escadre.dialects.objects import GroupKind, Identity, Key, Object, group_of, labels_of, ref_of
 from escadre.dialects.selectors import SelectorError, selector_problems
 from escadre.errors import EscadreError
 from escadre.hub.state import Hub, subject
 from escadre.hub.stores import present
 from escadre.kube.controller import Retry
-from escadre.planning.bindings import own_template
+from escadre.planning.bindings import expected_clusters, own_template, with_spec
 from escadre.planning.claims import holder
 from escadre.planning.dependencies import (
     DependencyError,
@@ -24,8 +26,10 @@ from escadre.planning.dependencies import (
     readable_dependencies,
     with_parents,
 )
+from escadre.planning.endpoints import derived_name
 from escadre.planning.matching import matches
 from escadre.planning.placing import is_provisional, unplaced
+from escadre.planning.rendering import binding_of
 
 
 @dataclass
@@ -54,6 +58,15 @@ def objects_for(hub: Hub, parent: Binding, entry: Dependency) -> list[Object]:
         return candidates  # each of them then reports the selector
 
 
+def is_clashing_import(hub: Hub, parent: Binding) -> bool:
+    """A stranger's Service under the derived name is not sent anywhere, and gets no endpoints."""
+    resource = parent.spec.resource
+    if resource.kind != SERVICE_IMPORTS.kind:
+        return False
+    service = hub.templates.get(Identity("", "Service", resource.namespace, derived_name(resource.name)))
+    return service is not None and marks.DERIVED_FROM not in labels_of(service)
+
+
 class Attachments:
     def __init__(self, hub: Hub, wake: Callable[[Identity], None]) -> None:
         self._hub = hub
@@ -61,6 +74,24 @@ class Attachments:
         hub.bindings.add_index("needs", _wanted_addresses)
         hub.bindings.add_index("parent", attached_parents)
         hub.bindings.subscribe(self._parent_changed)
+        hub.works.subscribe(self._work_changed)
+        hub.templates.subscribe(self._template_changed)
+
+    def _work_changed(self, old: Work | None, new: Work | None) -> None:
+        if old and not old.deleting and (new is None or new.deleting) and (key := binding_of(old)):
+            self._revisit(self._hub.bindings.get(key))
+
+    def _template_changed(self, old: Object | None, new: Object | None) -> None:
+        ref, prefix = ref_of(present(new, old)[0]), derived_name("")
+        if ref.kind == "Service" and ref.name.startswith(prefix):
+            wanting = Identity(
+                SERVICE_IMPORTS.group, SERVICE_IMPORTS.kind, ref.namespace, ref.name.removeprefix(prefix)
+            )
+            self._revisit(self._hub.binding_for(wanting))
+
+    def _revisit(self, parent: Binding | None) -> None:
+        if parent is not None:
+            self._parent_changed(None, parent)
 
     def _parent_changed(self, old: Binding | None, new: Binding | None) -> None:
         versions = present(new, old)
@@ -85,12 +116,28 @@ class Attachments:
             candidates = {key: parent for key, parent in candidates.items() if key in attached}
         for key, parent in candidates.items():
             try:
-                if needs(parent, template) and (key in attached or await self._may_attach(parent, template)):
-                    parents.sure.append(unplaced(parent) if is_provisional(parent, hub.works_of(key)) else parent)
+                if (
+                    needs(parent, template)
+                    and not is_clashing_import(hub, parent)
+                    and (key in attached or await self._may_attach(parent, template))
+                ):
+                    parents.sure.append(self._as_it_runs(parent))
             except DependencyError as error:
                 parents.doubtful[key] = f"cannot tell whether {ref_of(template)} is a dependency: {error}"
                 hub.recorder.warn(subject(parent), "SyncScheduleResultToDependenciesFailed", parents.doubtful[key])
         return parents
+
+    def _as_it_runs(self, parent: Binding) -> Binding:
+        """With the clusters that it has left, but where its copy still is."""
+        works, spec = self._hub.works_of(parent.key), parent.spec
+        if is_provisional(parent, works):
+            return unplaced(parent)
+        left = sorted(name for name in works.keys() - expected_clusters(spec) if not works[name].deleting)
+        return (
+            with_spec(parent, clusters=(*spec.clusters, *(TargetCluster(name=name) for name in left)))
+            if spec.clusters
+            else parent
+        )
 
     async def pruned(self, binding: Binding) -> Binding:
         """A binding whose template cannot be read, less the parents that want no dependency at all."""

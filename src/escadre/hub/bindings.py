@@ -79,7 +79,7 @@ class Bindings:
                 self._wake_after(parent, 0)
 
     def _work_changed(self, old: Work | None, new: Work | None) -> None:
-        if old is not None and new is not None and _own_part(old) == _own_part(new):
+        if old and new and _own_part(old) == _own_part(new) and binding_of(new) not in self._hub.outgrowing:
             return
         for work in present(old, new):
             if key := binding_of(work):
@@ -111,6 +111,7 @@ class Bindings:
         binding = hub.bindings.get(key)
         if binding is None or binding.deleting:
             hub.deliveries.forget(key)
+            hub.outgrowing.discard(key)
             self._head_start.forget(key)
             if key not in hub.bindings.home(key).unreadable:
                 await self._rollouts.discard(key)

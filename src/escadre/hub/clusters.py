@@ -82,11 +82,11 @@ class Clusters:
 
     async def _remove_work(self, cluster: Cluster, work: Work) -> None:
         await delete_work(self._hub, work)
-        # No agent will answer for these, so their objects stay behind.
-        silent = cluster.spec.sync_mode == "Pull" and not cluster.ready
-        if work.deleting and (silent or marks.ABANDONED in cluster.metadata.annotations):
-            finalizers = tuple(each for each in work.metadata.finalizers if each != marks.WORK_FINALIZER)
-            await save(self._hub.works, work, replace(work, metadata=replace(work.metadata, finalizers=finalizers)))
+        # Nobody will answer for these, so their objects stay behind.
+        abandoned = marks.ABANDONED in cluster.metadata.annotations
+        if work.deleting and (abandoned or (cluster.spec.sync_mode == "Pull" and not cluster.ready)):
+            kept = () if abandoned else tuple(each for each in work.metadata.finalizers if each != marks.WORK_FINALIZER)
+            await save(self._hub.works, work, replace(work, metadata=replace(work.metadata, finalizers=kept)))
 
     async def _remove_namespace(self, cluster: str, namespace: Object) -> None:
         since = namespace["metadata"].get("deletionTimestamp")

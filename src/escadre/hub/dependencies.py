@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from escadre.api import marks
 from escadre.api.binding import Binding
+from escadre.api.meta import wire
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, Ref, ref_of
 from escadre.errors import EscadreError
-from escadre.hub.attachments import dependency_kind, objects_for
+from escadre.hub.attachments import dependency_kind, is_clashing_import, objects_for
 from escadre.hub.rollouts import older_templates
 from escadre.hub.state import Hub, subject
 from escadre.hub.stores import present
@@ -24,7 +25,7 @@ from escadre.planning.dependencies import (
     readable_dependencies,
     with_dependencies,
 )
-from escadre.planning.rendering import binding_of
+from escadre.planning.rendering import binding_of, rendered_from
 from escadre.planning.status import current_condition, has_answered
 
 HEAD_START_SECONDS = 10.0
@@ -38,6 +39,7 @@ def is_needed_by_others(hub: Hub, parent: Key) -> bool:
 
 async def listed(hub: Hub, binding: Binding, template: Object | None) -> tuple[Binding, str]:
     """The binding with its dependencies recorded, and why they could not be, if so. A failure changes nothing."""
+    hub.outgrowing.discard(binding.key)
     if not carries_dependencies(binding):
         binding = with_annotations(binding, {marks.DEPENDENCIES: None})
         if is_needed_by_others(hub, binding.key):
@@ -54,8 +56,20 @@ async def listed(hub: Hub, binding: Binding, template: Object | None) -> tuple[B
     hub.recorder.routine(subject_of(template), "GetDependenciesSucceed", f"found {len(needed)} dependencies")
     if binding.metadata.uid:
         _report(hub, binding, needed)
-    listing = united([*needed, *earlier]) if earlier else needed
-    return with_dependencies(binding, [each.dependency for each in listing]), ""
+    listing = [each.dependency for each in (united([*needed, *earlier]) if earlier else needed)]
+    current = wire(listing)
+    dropped = [each for each in readable_dependencies(binding) if wire(each) not in current]
+    if dropped and any(_runs_an_earlier_manifest(binding, *each) for each in hub.works_of(binding.key).items()):
+        hub.outgrowing.add(binding.key)
+        listing += dropped
+    return with_dependencies(binding, listing), ""
+
+
+def _runs_an_earlier_manifest(binding: Binding, cluster: str, work: Work) -> bool:
+    """As when the cluster is away, suspended or being left, or its override fails. What that one needs must stay."""
+    applied = current_condition(work, "Applied")
+    newest = work.metadata.annotations.get(marks.RENDERED_FROM) == rendered_from(binding, cluster)
+    return not (newest and applied and applied.status == "True")
 
 
 def _report(hub: Hub, parent: Binding, needed: tuple[Needed, ...]) -> None:
@@ -129,7 +143,11 @@ class HeadStart:
             resource = hub.templates.resource(dependency_kind(entry))
             if hub.templates.pending(dependency_kind(entry)):
                 return f"the list of {entry.kind} objects"
-            if resource is None or out_of_reach(parent, entry, namespaced=resource.namespaced):
+            if (
+                resource is None
+                or out_of_reach(parent, entry, namespaced=resource.namespaced)
+                or is_clashing_import(hub, parent)
+            ):
                 continue
             for obj in objects_for(hub, parent, entry):
                 if not self._has_arrived(parent, obj, cluster):

@@ -9,7 +9,7 @@ from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.cluster import Cluster
 from escadre.api.work import Work
-from escadre.dialects.objects import Object, ref_of
+from escadre.dialects.objects import Object, labels_of, ref_of
 from escadre.errors import EscadreError
 from escadre.hub.dependencies import HeadStart
 from escadre.hub.rollouts import Staging
@@ -46,7 +46,9 @@ class Dispatcher:
         else:
             await self._write(binding, template, staging, works, result)
         unwanted = works.keys() - expected_clusters(binding.spec)
-        if targets and not any(name in targets for name in hub.works_of(binding.key)):
+        if targets and not any(
+            name in targets and not work.deleting for name, work in hub.works_of(binding.key).items()
+        ):
             # No replacement could be made, or not yet, so the old copies are the only ones.
             unwanted &= purged
         await asyncio.gather(*(self.remove(binding, works[name]) for name in unwanted))
@@ -109,9 +111,16 @@ class Dispatcher:
         older = digest in staging.older
         holds = stored is not None and stored.metadata.annotations.get(marks.REVISION) == digest
         unchanged = older and holds and _rendered_from(stored).rpartition("/")[2] == share
-        if older and not unchanged and staging.older[digest] is None:
-            raise EscadreError(f"the Secret that held its revision {digest} is gone; finish or delete the Rollout")
-        work = await self._wanted(binding, staging.older.get(digest, newest), cluster, stored, unchanged=unchanged)
+        if unchanged and stored and self._is_autoscaled(binding, name):
+            unchanged = all(marks.RETAIN_REPLICAS in labels_of(each) for each in stored.spec.workload.manifests)
+        source = staging.older.get(digest, newest)
+        if older and not unchanged:
+            if source is None:
+                raise EscadreError(f"the Secret that held its revision {digest} is gone; finish or delete the Rollout")
+            # Its own count is long out of date, and rendering leaves that in place for a binding of no replicas.
+            if not binding.spec.replicas:
+                source = replace(source, template=await self._hub.interpreters.revise(source.template, 0))
+        work = await self._wanted(binding, source, cluster, stored, unchanged=unchanged)
         annotations = work.metadata.annotations | {marks.REVISION: digest}
         return replace(work, metadata=replace(work.metadata, annotations=annotations))
 
@@ -124,7 +133,7 @@ class Dispatcher:
             return replace(stored, spec=work_spec(stored.spec.workload, binding, name))
         if source is None:
             raise EscadreError(self._why_no_template(binding))
-        autoscaled = bool(hub.works.lookup("autoscales", (name, ref.identity)))
+        autoscaled = self._is_autoscaled(binding, name)
         rendered = await render_share(source, binding.spec, cluster, hub.interpreters, autoscaled=autoscaled)
         if isinstance(rendered, OverrideFailure):
             message = f"override policy {rendered.policy} fails for {name}: {rendered.message}"
@@ -138,6 +147,9 @@ class Dispatcher:
         if rendered.annotations and wanted != stored:
             hub.recorder.routine(subject_of(source.template), "ApplyOverridePolicySucceed", f"overridden for {name}")
         return wanted
+
+    def _is_autoscaled(self, binding: Binding, cluster: str) -> bool:
+        return self._hub.works.any("autoscales", (cluster, template_of(binding).identity))
 
     async def _store(self, binding: Binding, cluster: str, stored: Work | None, wanted: Work, result: Pass) -> None:
         try:

@@ -35,6 +35,9 @@ class Failover:
         self.controller = Controller("failover", self._reconcile, workers=4)
         self.turnstile = Turnstile(hub.settings.eviction_rate, self.controller.add)
         self.brake = Brake(hub, lambda: self._consider(*hub.bindings.all()))
+        hub.bindings.add_index(
+            "leaving", lambda each: [task.from_cluster for task in each.spec.graceful_eviction_tasks]
+        )
         hub.bindings.subscribe(lambda _, new: self._consider(*present(new)))
         hub.clusters.subscribe(self._cluster_changed)
         hub.templates.subscribe_kinds(lambda kind: self._consider(*hub.bindings.lookup("kind", kind)))
@@ -56,6 +59,7 @@ class Failover:
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if old and new and (old.spec.taints, old.ready) != (new.spec.taints, new.ready):
             self._consider(*self._hub.bindings.lookup("cluster", new.metadata.name))
+            self._consider(*self._hub.bindings.lookup("leaving", new.metadata.name))
 
     def _fleet_changed(self, _: bool) -> None:
         stuck, self._stuck = self._stuck, set()
@@ -95,6 +99,8 @@ class Failover:
             return moved if self.turnstile.admits(binding.key) else binding
         if self.brake.cause:
             return binding
+        if (back := failover.recalled(binding, self._scheduler.preview, self._hub.clusters.all(), moment)) != binding:
+            return back
         if tasks := self._by_health(binding, ready, moment):
             return move(tasks)
         stranded = {name: count for name, count in failover.stranded_replicas(binding).items() if name in ready}

@@ -18,6 +18,7 @@ from escadre.hub.state import Hub, kind_of, subject, subjects
 from escadre.hub.stores import overwrite, present
 from escadre.planning.bindings import holds_dispatch, target_clusters
 from escadre.planning.claims import is_held_back
+from escadre.planning.failover import APPLICATION_FAILURE
 from escadre.planning.rendering import Source, binding_of
 from escadre.planning.revisions import choose_rollout_policy, revision_digest, source_of
 from escadre.planning.rollout import Standing, next_step, numbered, revision_for, stages_of
@@ -79,12 +80,15 @@ class Rollouts:
             source = source_of(template, hub.overrides_for(ref_of(template).identity))
             digest = await revision_digest(source, hub.interpreters)
             await hub.revisions.store(rollout, digest, source)
-        clusters = present(*map(hub.cluster, target_clusters(binding.spec)))
-        works, now = hub.works_of(key), datetime.now(UTC)
-        standings = {
-            name: self._standing(binding, name, works.get(name)) for name in (c.metadata.name for c in clusters)
-        }
-        step = next_step(policy.spec, rollout.spec, before, digest, stages_of(policy.spec, clusters), standings, now)
+        works, now, spec = hub.works_of(key), datetime.now(UTC), binding.spec
+        # With no replicas, any revision would look healthy.
+        idle = not spec.replicas and hub.interpreters.counts_replicas(spec.resource.api_version, spec.resource.kind)
+        clusters = present(*map(hub.cluster, () if idle else target_clusters(spec)))
+        standings = {name: self._standing(binding, name, works.get(name)) for name in (c.key.name for c in clusters)}
+        sick = [task.from_cluster for task in spec.graceful_eviction_tasks if task.reason == APPLICATION_FAILURE]
+        step = next_step(
+            policy.spec, rollout.spec, before, digest, stages_of(policy.spec, clusters), standings, now, sick
+        )
         status = replace(step.status, policy=policy.metadata.name, observed_generation=rollout.metadata.generation)
         if status != before:
             version = rollout.metadata.resource_version

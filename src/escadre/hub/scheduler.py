@@ -28,6 +28,7 @@ from escadre.planning.placing import (
     unplaced,
     why_not_ours,
     without_clusters,
+    without_needs_on,
 )
 from escadre.planning.rendering import binding_of
 from escadre.planning.scheduling import Promises, Unplaced
@@ -73,7 +74,7 @@ class Scheduler:
     @contextmanager
     def deciding(self, stored: Binding | None, binding: Binding, template: Object | None) -> Iterator[Decision]:
         """Decide, and hold the result against other decisions while the caller stores it."""
-        decision = self._decide(binding, template)
+        decision = self._decide(without_needs_on(binding, self._fleet.departing), template)
         key, before = binding.key, (stored or binding).spec
         (self._failed.add if decision.failure else self._failed.discard)(key)
         if decision.binding.spec.clusters == before.clusters:

@@ -69,6 +69,7 @@ class Hub:
         self.definitions = caches.raw(CRDS)
         self.templates = Templates(self.client, tasks, scope, self._names_kind)
         self.deliveries = Deliveries()
+        self.outgrowing: set[Key] = set()  # bindings that list dependencies which only an earlier manifest needs
         self.starting = True
 
         self.policies.add_index("selects", _selected)

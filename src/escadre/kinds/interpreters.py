@@ -106,6 +106,10 @@ class Interpreters:
         key = (api_version, kind)
         return bool(self._guarded(key, Operation.HEALTH) or self._rules(key).healthy)
 
+    def counts_replicas(self, api_version: str, kind: str) -> bool:
+        key = (api_version, kind)
+        return bool(self._guarded(key, Operation.REPLICAS) or self._rules(key).replicas)
+
     async def replicas(self, template: Object) -> Replicas:
         kind = _kind_of(template)
         if guards := self._guarded(kind, Operation.REPLICAS):
@@ -125,7 +129,7 @@ class Interpreters:
     async def retain(self, desired: Object, observed: Object) -> Object:
         """`desired` with what the member's copy must keep; `desired` itself if that is nothing."""
         kind = _kind_of(desired)
-        if labels_of(desired).get(marks.RETAIN_REPLICAS) == "true" and self._counts_replicas(kind):
+        if labels_of(desired).get(marks.RETAIN_REPLICAS) == "true" and self.counts_replicas(*kind):
             desired = await self.revise(desired, (await self.replicas(observed)).count)
         if guards := self._guarded(kind, Operation.RETAIN):
             return await _ask(guards[0], desired, observed, lambda answer: answers.same_object(answer, desired))
@@ -178,9 +182,6 @@ class Interpreters:
             with _blaming(kind, Operation.DEPENDENCIES):
                 needed = answers.dependencies(rule(template), template)
         return answers.united(needed)
-
-    def _counts_replicas(self, kind: Kind) -> bool:
-        return bool(self._guarded(kind, Operation.REPLICAS) or self._rules(kind).replicas)
 
     def _rules(self, kind: Kind) -> Rules:
         if rules := _BUILT_IN.get(kind) or self._automatic.get(kind):

@@ -31,6 +31,7 @@ class Leases:
 
     def __init__(self, client: Client, namespace: str, identity: str, seconds: int) -> None:
         self.identity = identity
+        self.ever_held = False
         self._client = client
         self._namespace = namespace
         self._seconds = seconds
@@ -68,6 +69,7 @@ class Leases:
                 await asyncio.sleep(self._seconds / _RENEWALS_PER_TERM)
                 for name in list(self._held):
                     await self._renew(name)
+                await self._check_quiet_ones()
 
     async def acquire(self, name: str) -> None:
         while not await self.try_acquire(name):
@@ -111,6 +113,15 @@ class Leases:
                 with suppress(KubeError):
                     await self._delete(lease)
 
+    async def _check_quiet_ones(self) -> None:
+        """A watch can stall unnoticed, and then every other process would seem to have died."""
+        for name in self._holders.keys() - self._held.keys():
+            if time.monotonic() - self._seen.get(name, 0) > self._seconds / 2:
+                with suppress(KubeError):
+                    self._cache.remember(
+                        await self._client.request("GET", self._path(name), timeout=self._seconds / 10)
+                    )
+
     async def _renew(self, name: str) -> None:
         self.fence()
         try:
@@ -130,7 +141,7 @@ class Leases:
         sent = time.monotonic()
         # Not through the client's queue: a renewal must not wait behind a burst.
         reply = await self._client.request(method, path, body=body, timeout=self._seconds / 3)
-        self._held[name] = self._cache.remember(reply), sent
+        self._held[name], self.ever_held = (self._cache.remember(reply), sent), True
 
     async def _delete(self, lease: Object) -> None:
         options = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}

@@ -65,11 +65,11 @@ def enablements(apis: Apis, known: Sequence[ApiEnablement]) -> tuple[ApiEnableme
 class ClusterMonitor:
     """Whatever has not been learnt since the start keeps its stored value, so a restart writes nothing."""
 
-    def __init__(self, link: Link, clusters: Informer[Cluster], settings: MemberSettings) -> None:
+    def __init__(self, link: Link, settings: MemberSettings) -> None:
         self.probed = asyncio.Event()
         self._link = link
         self._key = link.cluster.key
-        self._clusters = clusters
+        self._clusters = link.clusters
         self._client = client = link.client
         self._settings = settings
         self._damper = Damper(settings)

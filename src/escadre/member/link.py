@@ -23,6 +23,7 @@ class Link:
     cluster: Cluster
     client: Client
     hub: Caches
+    clusters: Informer[Cluster]
     works: Informer[Work]
     interpreters: Interpreters
     recorder: Recorder
@@ -37,6 +38,10 @@ class Link:
     @property
     def pull(self) -> bool:
         return self.cluster.spec.sync_mode == "Pull"
+
+    async def confirm_cluster(self) -> None:
+        """Call before deleting: news of the Cluster's end, and of what is to be kept, may trail that of its works."""
+        await self.clusters.fetch(self.cluster.key)
 
     def subscribe(self, handler: Callable[[], None]) -> None:
         """Hear when the member's readiness, APIs or credentials change, or its Cluster begins to be deleted."""

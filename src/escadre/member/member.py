@@ -3,7 +3,6 @@
 import asyncio
 
 from escadre.api.cluster import Cluster
-from escadre.kube.informer import Informer
 from escadre.member import metrics
 from escadre.member.cluster_status import ClusterMonitor
 from escadre.member.collector import Collector
@@ -16,17 +15,16 @@ from escadre.member.works import WorkSync
 class Member:
     """The link's `works` must have been through `index_works`, and its `client` come from `member_client`."""
 
-    def __init__(self, link: Link, clusters: Informer[Cluster], settings: MemberSettings) -> None:
+    def __init__(self, link: Link, settings: MemberSettings) -> None:
         self.link = link
-        self._clusters = clusters
-        self._monitor = ClusterMonitor(link, clusters, settings)
+        self._monitor = ClusterMonitor(link, settings)
 
     def credentials_changed(self) -> None:
         self._monitor.probe_now()
         self.link.announce()
 
     async def run(self) -> None:
-        unsubscribe = self._clusters.subscribe(self._cluster_changed)
+        unsubscribe = self.link.clusters.subscribe(self._cluster_changed)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._monitor.run())

@@ -4,7 +4,7 @@ A released object has no mark left, and its Work is gone, so the Namespace recor
 """
 
 from escadre.api import marks
-from escadre.dialects.objects import Key, Object, Ref, annotations_of, digest, labels_of
+from escadre.dialects.objects import Key, Object, Ref, annotations_of, digest, key_of, labels_of
 from escadre.kube.builtin import NAMESPACES
 from escadre.kube.client import Client
 
@@ -28,13 +28,18 @@ async def holds_preserved(client: Client, namespace: Object) -> bool:
     if KEEP_NAMESPACE in annotations:
         return True
     for key, value in annotations.items():
-        if key.startswith(_PREFIX):
-            group, _, kind = value.partition("/")
-            resource = (await client.discovery.refresh()).preferred(group, kind)
-            if resource is None:
-                return True
-            name, unmanaged = namespace["metadata"]["name"], f"{marks.MANAGED}!=true"
-            async for page in client.pages(resource, name, labels=unmanaged, metadata_only=True):
-                if any((kind, item["metadata"]["name"]) not in _IN_EVERY_NAMESPACE for item in page.items):
-                    return True
+        group, _, kind = value.partition("/")
+        if key.startswith(_PREFIX) and await holds_unmanaged(client, group, kind, key_of(namespace).name, unknown=True):
+            return True
+    return False
+
+
+async def holds_unmanaged(client: Client, group: str, kind: str, namespace: str = "", *, unknown: bool) -> bool:
+    """`unknown` is the answer for a kind that the member does not serve."""
+    resource = (await client.discovery.refresh()).preferred(group, kind)
+    if resource is None:
+        return unknown
+    async for page in client.pages(resource, namespace, labels=f"{marks.MANAGED}!=true", metadata_only=True):
+        if any((kind, item["metadata"]["name"]) not in _IN_EVERY_NAMESPACE for item in page.items):
+            return True
     return False

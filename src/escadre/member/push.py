@@ -175,8 +175,8 @@ class PushMembers:
         await self._stop(name)
         client = member_client(endpoint)
         client.side, client.fence = "member", self._caches.client.fence
-        link = Link(cluster, client, self._caches, self._works, self._interpreters, self._recorder)
-        member = Member(link, self._clusters, self._settings)
+        link = Link(cluster, client, self._caches, self._clusters, self._works, self._interpreters, self._recorder)
+        member = Member(link, self._settings)
         task = spawn(self._tasks, self._serve(name, member))
         self._running[name] = _Running(cluster.metadata.uid, member, task)
 

@@ -12,18 +12,19 @@ from escadre.api.work import Work
 from escadre.dialects.objects import Identity, Key, Object, Ref
 from escadre.errors import EscadreError
 from escadre.kinds.conditions import finished
+from escadre.kube.builtin import CRDS
 from escadre.kube.controller import Controller, Retry
 from escadre.kube.errors import Conflict, NotFound, UnknownKind
 from escadre.kube.informer import Informer
 from escadre.member import manifests
 from escadre.member.collector import BY_ROLE, roles
-from escadre.member.engine import Change, Ending, Engine, Owner
+from escadre.member.engine import Change, Ending, Engine, Occupied, Owner
 from escadre.member.link import Link
 from escadre.member.manifests import refs_of, suspended
 from escadre.member.metrics import DELIVERY
 from escadre.member.orphans import Orphans
 from escadre.member.pacing import Pacing
-from escadre.member.preserved import holds_preserved, note_preserved
+from escadre.member.preserved import holds_preserved, holds_unmanaged, note_preserved
 from escadre.member.watches import Live, StillListing
 from escadre.member.work_status import Attempt, Item, WorkReporter, subject
 from escadre.planning.endpoints import only_carries
@@ -65,7 +66,7 @@ class WorkSync:
         self._arrivals: dict[Key, float] = {}
         self._queue = Controller("work", self._reconcile, workers=8)
         self._pacing = Pacing()
-        self._final_statuses: dict[Key, dict[Identity, Object]] = {}  # of Jobs that were deleted after they ended
+        self._final_statuses: dict[Key, dict[tuple[str, Identity], Object]] = {}  # of deleted Jobs, by their Work's ID
         self._standing = link.ready, link.cluster.deleting
         link.subscribe(self._link_changed)
         link.stranded.changed = self._stranded_changed
@@ -134,7 +135,7 @@ class WorkSync:
             if new is None and live.ref.kind == "Job":
                 status = live.decode().get("status", {})
                 if finished(live.ref, status):
-                    self._final_statuses.setdefault(live.owner, {})[identity] = status
+                    self._final_statuses.setdefault(live.owner, {})[live.owner_id, identity] = status
         if new and old is None and identity[:2] == ("", "Namespace"):
             for key in self._pacing.failing():
                 if (work := self._works.get(key)) and any(ref.namespace == identity.name for ref in refs_of(work)):
@@ -243,7 +244,9 @@ class WorkSync:
             self._reporter.queue.add(key, priority=1)
 
     def _final_status(self, work: Work, ref: Ref) -> Object | None:
-        status = self._final_statuses.get(work.key, {}).get(ref.identity) or manifests.reported_status(work, ref)
+        status = self._final_statuses.get(work.key, {}).get(
+            (_owner(work).id, ref.identity)
+        ) or manifests.reported_status(work, ref)
         return status if finished(ref, status) else None
 
     async def _record(self, work: Work, inventory: set[Ref]) -> Work:
@@ -265,6 +268,7 @@ class WorkSync:
         if only_carries(work):
             pass
         elif self._link.ready:
+            await self._link.confirm_cluster()
             if stuck := await self._remove(work, {*refs_of(work), *manifests.ever_applied(work)}):
                 for ref, error in stuck:
                     if not isinstance(error, Conflict):
@@ -300,6 +304,8 @@ class WorkSync:
             marks.KEEP_WORKLOADS in cluster.metadata.annotations or marks.NAMESPACE_SYNC in work.metadata.labels
         ):
             return True
+        if (live.ref.group, live.ref.kind) == (CRDS.group, CRDS.kind):
+            return await self._has_instances(work, live.decode())
         if (live.ref.group, live.ref.kind) != ("", "Namespace"):
             return False
         # In this order, because a preserving Work leaves its note on the Namespace before it goes. A note that is
@@ -308,6 +314,14 @@ class WorkSync:
             other.spec.preserve_resources_on_deletion and any(ref.namespace == live.ref.name for ref in refs_of(other))
             for other in self._works.lookup(BY_NAMESPACE, self._namespace)
         ) or await holds_preserved(self._engine.client, live.decode())
+
+    async def _has_instances(self, work: Work, definition: Object) -> bool:
+        """Deleting a CRD deletes all of its kind. Ours go first, and anybody else's keep it there."""
+        kind = definition["spec"]["group"], definition["spec"]["names"]["kind"]
+        for other in self._works.lookup(BY_NAMESPACE, self._namespace):
+            if other.key != work.key and any((ref.group, ref.kind) == kind for ref in refs_of(other)):
+                raise Occupied(f"the Work {other.metadata.name} still holds an object of its kind")
+        return await holds_unmanaged(self._engine.client, *kind, unknown=False)
 
 
 def _owner(work: Work) -> Owner:

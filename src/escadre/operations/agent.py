@@ -78,7 +78,7 @@ async def _serve(member: Client, settings: AgentSettings, process: Process, leas
         async with Client(held.endpoint) as hub, asyncio.TaskGroup() as tasks:
             hub.fence = leases.fence
             caches, recorder = Caches(hub, tasks), Recorder(hub, component="escadre-agent")
-            process.watching(caches)
+            process.watching(caches, outlasts_hub=True)
             tasks.create_task(recorder.run())
             tasks.create_task(_keep_fresh(hub, member, held, settings.renew_after))
             await _wait_for_rights(hub, name)
@@ -86,9 +86,11 @@ async def _serve(member: Client, settings: AgentSettings, process: Process, leas
             works = caches.of(WORKS, Work, namespace=execution_namespace(name))
             index_works(works)
             await follow_hub(caches, interpreters, recorder)
-            link = Link(await _own_cluster(clusters, name, member), member, caches, works, interpreters, recorder)
+            link = Link(
+                await _own_cluster(clusters, name, member), member, caches, clusters, works, interpreters, recorder
+            )
             serving = [
-                tasks.create_task(Member(link, clusters, settings.members).run()),
+                tasks.create_task(Member(link, settings.members).run()),
                 tasks.create_task(_keep_lease(hub, name, settings.members.status_interval)),
             ]
 

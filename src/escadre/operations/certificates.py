@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import warnings
 from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
@@ -51,7 +52,8 @@ class Pass(NamedTuple):
         return certificate.not_valid_before_utc, certificate.not_valid_after_utc
 
     def _subject(self, part: x509.ObjectIdentifier) -> list[str]:
-        subject = x509.load_pem_x509_certificate(self.certificate.encode()).subject
+        with warnings.catch_warnings(action="ignore"):  # about the length of a name; see `signing_request`
+            subject = x509.load_pem_x509_certificate(self.certificate.encode()).subject
         return [str(each.value) for each in subject.get_attributes_for_oid(part)]
 
 

@@ -11,7 +11,7 @@ from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Bi
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.manifestwork import MANIFEST_WORKS
 from escadre.api.meta import Taint, find_condition, now, parse, wire
-from escadre.api.names import SERVICE_APIS_POLICY, execution_namespace
+from escadre.api.names import execution_namespace
 from escadre.api.work import WORKS, Work
 from escadre.dialects.objects import Key, key_of
 from escadre.kube.client import Client
@@ -19,7 +19,6 @@ from escadre.kube.errors import Conflict
 from escadre.operations.membership import joined_cluster
 from escadre.planning import failover
 from escadre.planning.bindings import target_clusters, template_of
-from escadre.planning.claims import holder
 from escadre.planning.placing import Placing, has_finished, peers_of, place
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.rendering import binding_of
@@ -59,7 +58,10 @@ async def retaint(hub: Client, name: str, *, add: Sequence[Taint] = (), remove: 
 
 
 async def survey(hub: Client, name: str) -> list[Load]:
-    """What a drain does with each of the cluster's loads, by the hub's own decisions. Dependencies just follow."""
+    """What a drain does with each of the cluster's loads, by the hub's own decisions.
+
+    Dependencies just follow. Namespaces and CRDs stay, and are no load.
+    """
     drained = _with_taints(await joined_cluster(hub, name), (CORDON, DRAIN), ())
     others = (parse(obj, Cluster) for obj in await hub.list(CLUSTERS) if key_of(obj).name != name)
     clusters = [with_automatic_taints(each, now()) for each in (drained, *others)]
@@ -73,7 +75,7 @@ async def survey(hub: Client, name: str) -> list[Load]:
 
     loads = []
     for key, binding in sorted(bindings.items()):
-        if holder(binding.metadata.annotations) == Key("", SERVICE_APIS_POLICY):
+        if failover.holds_others(binding):
             continue
         if any(each.name == name for each in binding.spec.clusters) and not binding.deleting:
             load, bindings[key] = await _to_move(hub, binding, clusters, placing)

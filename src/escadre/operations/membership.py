@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,8 +9,10 @@ from typing import NamedTuple
 
 from escadre.api import marks
 from escadre.api.cluster import CLUSTERS, DEFAULT_RESOURCE_MODELS, Cluster, ClusterSpec, SecretReference
+from escadre.api.manifestwork import MANIFEST_WORKS, ManifestWork
 from escadre.api.meta import ObjectMeta, parse, wire
 from escadre.api.names import AGENT_SECRET, CLUSTER_NAMESPACE, execution_namespace, namespace_clash, namespaces_of
+from escadre.api.rules.clusters import CLUSTER_NAME
 from escadre.api.work import WORKS, Work
 from escadre.dialects.objects import Key, Object, Resource, dig, key_of, labels_of
 from escadre.errors import EscadreError
@@ -20,8 +21,8 @@ from escadre.kube.client import Client
 from escadre.kube.endpoint import token_endpoint
 from escadre.kube.errors import AlreadyExists, Forbidden, KubeError, Unauthorized
 from escadre.operations.install import require_installed
+from escadre.planning.endpoints import only_carries
 
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?")
 _OURS = {marks.SYSTEM: "true"}
 _TOKEN_CONTROLLER_SECONDS = 2.0
 _REQUESTED_TOKEN_SECONDS = 10 * 365 * 86400
@@ -63,10 +64,8 @@ class _Made:
 
 
 def require_valid_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
-        raise EscadreError(
-            f"{name!r} cannot name a cluster. Use at most 48 lower-case letters, digits and inner dashes."
-        )
+    if not CLUSTER_NAME.holds(name):
+        raise EscadreError(f"{name!r} cannot name a cluster. Use {CLUSTER_NAME.wanted}.")
 
 
 async def join(
@@ -161,16 +160,24 @@ async def unjoin(
 
 
 async def deleted_by_unjoin(hub: Client, name: str) -> dict[str, int]:
-    """How many objects of each kind an unjoin would delete from the member, unless told to keep them."""
+    """How many objects of each kind an unjoin may delete from the member, unless told to keep them."""
     if not (await joined_cluster(hub, name)).ready:
         return {}
     works = (parse(obj, Work) for obj in await hub.list(WORKS, execution_namespace(name)))
-    return Counter(
-        manifest["kind"]
+    doomed = [
+        work.spec.workload.manifests
         for work in works
-        if not work.spec.preserve_resources_on_deletion and marks.NAMESPACE_SYNC not in work.metadata.labels
-        for manifest in work.spec.workload.manifests
-    )
+        if not (
+            work.spec.preserve_resources_on_deletion
+            or marks.NAMESPACE_SYNC in work.metadata.labels
+            or only_carries(work)
+        )
+    ]
+    bundles = (parse(obj, ManifestWork) for obj in await hub.list(MANIFEST_WORKS, name))
+    doomed += [
+        each.spec.workload.manifests for each in bundles if each.spec.delete_option.propagation_policy != "Orphan"
+    ]
+    return Counter(manifest["kind"] for manifests in doomed for manifest in manifests)
 
 
 async def joined_cluster(hub: Client, name: str) -> Cluster:

@@ -11,8 +11,8 @@ import structlog
 from escadre.errors import EscadreError
 from escadre.kube.caches import Caches
 from escadre.kube.client import Client
-from escadre.kube.errors import Unreachable
-from escadre.kube.leases import LeaseLost, Leases
+from escadre.kube.errors import KubeError, Unreachable
+from escadre.kube.leases import Leases
 
 log = structlog.get_logger()
 
@@ -26,9 +26,10 @@ class Process:
         self.lease_seconds = lease_seconds
         self._caches: Caches | None = None
         self._started = False
+        self._outlasts_hub = False
 
-    def watching(self, caches: Caches | None) -> None:
-        self._caches, self._started = caches, False
+    def watching(self, caches: Caches | None, *, outlasts_hub: bool = False) -> None:
+        self._caches, self._started, self._outlasts_hub = caches, False, outlasts_hub
 
     def standing_by(self, message: str) -> None:
         self.working(message, standby=True)
@@ -42,8 +43,9 @@ class Process:
         return self._failing_watches(0) if self._started else ["it is starting, or has lost its Lease"]
 
     def unhealthy(self) -> list[str]:
-        """Why it should be restarted."""
-        return self._failing_watches(DEAD_WATCH_SECONDS)
+        """Why it should be restarted. An agent whose hub is away should not: it would forget what to keep in repair."""
+        failures = [each.error for each in self._caches.all()] if self._caches else []
+        return [] if self._outlasts_hub and all(failures) else self._failing_watches(DEAD_WATCH_SECONDS)
 
     def _failing_watches(self, seconds: float) -> list[str]:
         return [
@@ -57,6 +59,7 @@ async def serve_terms(
     client: Client, namespace: str, process: Process, term: Callable[[Leases, asyncio.TaskGroup], Awaitable[None]]
 ) -> None:
     """Run `term` and its tasks until cancelled. If a Lease is lost, drop all that was known and begin again."""
+    has_served = False
     while True:
         leases = Leases(client, namespace, process.identity, process.lease_seconds)
         client.fence = leases.fence
@@ -65,7 +68,9 @@ async def serve_terms(
                 tasks.create_task(leases.run())
                 await term(leases, tasks)
         except ExceptionGroup as failures:
-            if failures.subgroup((LeaseLost, Unreachable)) is None:
+            # An API server that is starting answers 403 or 503 for a moment.
+            has_served = has_served or leases.ever_held
+            if failures.subgroup(KubeError if has_served else Unreachable) is None:
                 raise _plainest(failures) from None
             log.warning("starting over", cause=str(_plainest(failures)))
         finally:

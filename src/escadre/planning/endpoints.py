@@ -80,6 +80,7 @@ def reported_slice(report: Work) -> Object | None:
     match report.spec.workload.manifests:
         case [
             {
+                "apiVersion": "discovery.k8s.io/v1",
                 "kind": "EndpointSlice",
                 "addressType": str(),
                 "metadata": {

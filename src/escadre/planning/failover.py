@@ -16,14 +16,17 @@ from escadre.dialects import jsonpath
 from escadre.dialects.objects import dig
 from escadre.dialects.selectors import is_label_value
 from escadre.errors import EscadreError
-from escadre.planning.bindings import purges_first, with_annotations, with_spec
-from escadre.planning.placing import Instant, Placing, applied_placement, why_not_ours
+from escadre.planning.bindings import purges_first, template_of, with_annotations, with_spec
+from escadre.planning.placing import Instant, Placing, applied_placement, unplaced, why_not_ours
 from escadre.planning.scheduling import Unplaced
 from escadre.planning.scheduling.candidates import Strategy, strategy_of
 from escadre.planning.taints import describe_taint, eviction_time
 
 TAINT_MANAGER = "TaintManager"
+APPLICATION_FAILURE = "ApplicationFailure"
 EVICTIONS_PAUSED = "EvictionsPaused"  # a condition of a Cluster
+
+_CONTAINERS = (("", "Namespace"), ("apiextensions.k8s.io", "CustomResourceDefinition"))
 
 Place = Callable[[Binding], Placing]
 
@@ -37,8 +40,15 @@ class Due(NamedTuple):
     taint: Taint
 
 
+def holds_others(binding: Binding) -> bool:
+    """Whether deleting its copy would take other objects along. No taint evicts such a binding."""
+    return template_of(binding).identity.group_kind in _CONTAINERS
+
+
 def taint_due(binding: Binding, cluster: Cluster) -> Due | None:
     """The first of the cluster's taints to drive this binding off, and when it does."""
+    if holds_others(binding):
+        return None
     placement = applied_placement(binding) or binding.spec.placement
     tolerations = placement.cluster_tolerations if placement else ()
     dues = (Due(at, taint) for taint in cluster.spec.taints if (at := eviction_time(taint, tolerations)))
@@ -64,7 +74,7 @@ def health_task(binding: Binding, cluster: str, now: datetime) -> EvictionTask:
     return EvictionTask(
         from_cluster=cluster,
         purge_mode=settings.purge_mode,
-        reason="ApplicationFailure",
+        reason=APPLICATION_FAILURE,
         message=f"it has been unhealthy for {settings.decision_conditions.toleration_seconds} s",
         producer=f"{'' if binding.metadata.namespace else 'cluster-'}resource-binding-application-failover-controller",
         grace_period_seconds=settings.grace_period_seconds,
@@ -101,6 +111,24 @@ def evicted(binding: Binding, tasks: Sequence[EvictionTask], place: Place, clust
     if moved.spec.clusters and not any(each.name in ready for each in moved.spec.clusters):
         raise CannotMove("no other cluster that it may use is Ready")
     return moved
+
+
+def recalled(binding: Binding, place: Place, clusters: Sequence[Cluster], now: datetime) -> Binding:
+    """Call off an eviction whose taint has gone, if the binding would then be placed on that cluster again."""
+    well = {each.metadata.name for each in clusters if each.ready and taint_due(binding, each) is None}
+    replaced = any(
+        entry.health == "Healthy" for each in binding.spec.clusters if (entry := reports(binding).get(each.name))
+    )
+    for task in () if why_not_ours(binding) else binding.spec.graceful_eviction_tasks:
+        if task.producer != TAINT_MANAGER or task.from_cluster not in well or purges_first(task):
+            continue
+        without = _without_tasks(binding, [task.from_cluster])
+        # Divided replicas stay where they were put, unless they have had their time there and came to nothing.
+        hopeless = reports(binding) and not replaced and (deadline := task_deadline(task)) and deadline <= now
+        placed = place(unplaced(without) if hopeless else without).binding
+        if any(each.name == task.from_cluster for each in placed.spec.clusters):
+            return placed
+    return binding
 
 
 def shares_of(binding: Binding) -> str:

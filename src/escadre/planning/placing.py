@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.binding import Binding
@@ -153,6 +154,15 @@ def without_clusters(binding: Binding, departing: Collection[str]) -> Binding:
         clusters=tuple(cluster for cluster in spec.clusters if cluster.name not in departing),
         graceful_eviction_tasks=tuple(t for t in spec.graceful_eviction_tasks if t.from_cluster not in departing),
     )
+
+
+def without_needs_on(binding: Binding, departing: Collection[str]) -> Binding:
+    """A workload that is scaled to zero keeps its dependencies' clusters, but not one that leaves the fleet."""
+    parents = (
+        replace(parent, clusters=tuple(each for each in parent.clusters if each.name not in departing))
+        for parent in binding.spec.required_by
+    )
+    return with_spec(binding, required_by=tuple(parents)) if departing else binding
 
 
 def _json(value: object) -> str:

@@ -1,6 +1,7 @@
 """Whether a request for an agent's certificate is granted."""
 
 import base64
+import warnings
 from typing import NamedTuple
 
 import msgspec
@@ -55,7 +56,8 @@ def _group_asked_for(encoded: str, name: str) -> str:
 
     try:
         request = x509.load_pem_x509_csr(base64.b64decode(encoded))
-        subject = sorted((each.rfc4514_attribute_name, str(each.value)) for each in request.subject)
+        with warnings.catch_warnings(action="ignore"):  # A long cluster name passes X.509's limit of 64 characters.
+            subject = sorted((each.rfc4514_attribute_name, str(each.value)) for each in request.subject)
         plain = request.is_signature_valid and not request.extensions
     except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType) as error:
         raise Refused(f"the request cannot be read: {error}") from None

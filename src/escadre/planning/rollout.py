@@ -1,6 +1,6 @@
 """The next step of a staged rollout, from its stored status and how the clusters stand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -67,6 +67,7 @@ def next_step(
     stages: Staged,
     standings: Mapping[str, Standing],
     now: datetime,
+    evicted_as_unhealthy: Collection[str] = (),
 ) -> Step:
     """`digest` is that of the newest source. Asking again with the result changes nothing."""
     if not status.history or numbered(status, status.revision).digest != digest:
@@ -77,9 +78,19 @@ def next_step(
             status = _ended(replace(status, phase="Progressing", clusters=()), "")
     if asked.undo_revision == status.revision and numbered(status, status.revision).outcome != "Undone":
         status = _undone(status)
+    left = [each for each in status.clusters if each.name not in standings]
     status = replace(status, clusters=tuple(each for each in status.clusters if each.name in standings))
     if status.phase in ("Complete", *_FAILED):
         return Step(status)
+    if not stages:
+        return Step(
+            replace(status, phase="Progressing", stage="", message="waiting for it to run somewhere", clusters=())
+        )
+    for gone in left:
+        if gone.name in evicted_as_unhealthy:
+            return _failed(policy, status, f"{gone.name} was evicted as unhealthy on this revision")
+        if not (gone.done or status.clusters):
+            return _failed(policy, status, f"{gone.name} left before it had proved this revision, which no other has")
     return _Advance(policy, asked, status, stages, standings, now).step()
 
 
@@ -118,6 +129,14 @@ def _undone(status: RolloutStatus) -> RolloutStatus:
     )
 
 
+def _failed(policy: RolloutPolicySpec, status: RolloutStatus, cause: str) -> Step:
+    status = _ended(status, "Failed")
+    if policy.on_failure == "Halt":
+        return Step(replace(status, phase="Halted", message=cause))
+    message = f"{cause}; every cluster gets revision {status.stable_revision}"
+    return Step(replace(status, phase="RolledBack", message=message, clusters=()))
+
+
 def _ended(status: RolloutStatus, outcome: str) -> RolloutStatus:
     return replace(status, history=(*status.history[:-1], replace(status.history[-1], outcome=outcome)))
 
@@ -145,7 +164,7 @@ class _Advance:
     def step(self) -> Step:
         for stage, names in self._stages:
             if failure := self._observe(names):
-                return self._failed(stage, failure)
+                return _failed(self._policy, self._waiting("Halted", stage, failure).status, failure)
         for stage, names in self._stages:
             if waiting := self._work_on(stage, names):
                 return waiting
@@ -184,14 +203,12 @@ class _Advance:
             return None
         if self._asked.paused:
             return self._waiting("Paused", stage, "paused; `escadre rollout resume` goes on")
-        if not any(name in reached for name in names):
-            if (
-                stage.approval == "Manual"
-                and Approval(revision=self._status.revision, stage=stage.name) not in self._asked.approvals
-            ):
-                return self._waiting("AwaitingApproval", stage, "waiting for `escadre rollout approve`")
-            if ailing := [name for name in reached if not self._is_healthy(name)]:
-                return self._waiting_for(stage, ailing)
+        approved = Approval(revision=self._status.revision, stage=stage.name) in self._asked.approvals
+        if stage.approval == "Manual" and not approved and any(name not in reached for name in names):
+            return self._waiting("AwaitingApproval", stage, "waiting for `escadre rollout approve`")
+        ailing = [name for name in reached if not self._is_healthy(name)]
+        if ailing and not any(name in reached for name in names):
+            return self._waiting_for(stage, ailing)
         for name in names:
             in_flight = sum(not each.healthy_since for each in reached.values())
             # A new cluster takes the last good revision first.
@@ -226,10 +243,3 @@ class _Advance:
         clusters = tuple(self._reached[name] for name in sorted(self._reached))
         status = replace(self._status, phase=phase, stage=stage.name, message=message, clusters=clusters)
         return Step(status, min((*times, *deadlines), default=None))
-
-    def _failed(self, stage: Stage, cause: str) -> Step:
-        status = _ended(self._waiting("Halted", stage, cause).status, "Failed")
-        if self._policy.on_failure == "Halt":
-            return Step(status)
-        message = f"{cause}; every cluster gets revision {status.stable_revision}"
-        return Step(replace(status, phase="RolledBack", message=message, clusters=()))

@@ -97,7 +97,7 @@ def api_server(sandbox: Sandbox, cluster: str) -> list[str]:
         ]
     else:
         # Only the nodelifecycle controller would lift the taint that this plug-in gives a new node.
-        by_role = ["--disable-admission-plugins=TaintNodesByCondition", "--allow-privileged"]
+        by_role = ["--disable-admission-plugins=TaintNodesByCondition"]
     return [
         f"--etcd-servers=unix://{ETCD_SOCKET}",
         f"--etcd-prefix=/{cluster}",
@@ -114,6 +114,7 @@ def api_server(sandbox: Sandbox, cluster: str) -> list[str]:
         f"--service-account-signing-key-file={pki}/tokens.key",
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
         "--authorization-mode=RBAC",
+        "--allow-privileged",
         "--profiling=false",
         "--shutdown-watch-termination-grace-period=1s",
         *by_role,

@@ -4,13 +4,17 @@ from typing import Any
 
 from escadre.api.cluster import Cluster, ClusterSpec, effective_cluster_spec
 from escadre.api.meta import Stored, Taint
-from escadre.api.rules.rule import LABEL_KEY, LABEL_VALUE, URL_HOST, URL_PATH, Rule, pattern, shaped
+from escadre.api.names import EXECUTION_PREFIX
+from escadre.api.rules.rule import LABEL_KEY, LABEL_VALUE, URL_HOST, URL_PATH, Rule, Shape, pattern, shaped
 from escadre.api.tainting import PolicyTaint
 from escadre.dialects.quantities import parse_quantity
 
-CLUSTER_NAME = pattern(
-    "up to 48 lower-case letters, digits or '-', with a letter or digit at each end",
-    "[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?",
+_LABEL = pattern("", "[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?")
+# A cluster gets a namespace of its name, which must not be one of the control plane's own.
+CLUSTER_NAME = Shape(
+    "up to 48 lower-case letters, digits or '-', with a letter or digit at each end, and not karmada-es-ANYTHING",
+    f"{_LABEL.cel} && !TEXT.startsWith('{EXECUTION_PREFIX}')",
+    lambda name: _LABEL.holds(name) and not name.startswith(EXECUTION_PREFIX),
 )
 _ENDPOINT = pattern(
     "a URL such as https://host:6443, with no user, query or fragment",

@@ -12,6 +12,7 @@ from escadre.dialects.objects import (
     Identity,
     Key,
     Object,
+    Ref,
     annotations_of,
     key_of,
     labels_of,
@@ -89,8 +90,11 @@ class CrossCluster:
         providers = [each.name for each in service.spec.provider_clusters] or everyone
         consumers = [each.name for each in service.spec.consumer_clusters] or everyone
         named = sorted({*providers, *consumers})
-        problem = hub.templates.fault(_SERVICES) or f"the Service {key} is not on the hub"
-        if template is not None and not (problem := hub.scope.refusal(ref_of(template))):
+        if problem := hub.scope.refusal(Ref("v1", _SERVICES.kind, *key)):
+            providers = consumers = named = []
+        elif template is None:
+            problem = hub.templates.fault(_SERVICES) or f"the Service {key} is not on the hub"
+        else:
             await self._bind(service, await self._mark(template, service), named)
         skipped = [name for name in named if self._skips(service, name)]
         failures = await self._sharing.share(key, service, set(providers), set(consumers), skipped)

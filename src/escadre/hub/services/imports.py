@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from escadre.api import marks
 from escadre.api.meta import wire
 from escadre.api.names import SERVICE_APIS_POLICY
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES
@@ -14,8 +15,6 @@ from escadre.kube.controller import Controller
 from escadre.kube.errors import AlreadyExists, Invalid
 from escadre.planning.endpoints import derived_name
 
-DERIVED_FROM = "escadre.io/derived-from"
-
 _CLASH_RETRY_SECONDS = 10
 
 
@@ -24,7 +23,7 @@ class Imports:
         self._hub = hub
         self._imports = hub.caches.of(SERVICE_IMPORTS, ServiceImport)
         self._exports = hub.caches.raw(SERVICE_EXPORTS, metadata_only=True)
-        self._derived = hub.caches.raw(SERVICES, labels=DERIVED_FROM)
+        self._derived = hub.caches.raw(SERVICES, labels=marks.DERIVED_FROM)
         self.controller = Controller("imports", self._reconcile, workers=2)
         self._imports.subscribe(lambda old, new: self.controller.add(present(new, old)[0].key))
         self._exports.subscribe(lambda old, new: self.controller.add(key_of(present(new, old)[0])))
@@ -32,7 +31,7 @@ class Imports:
 
     def _service_changed(self, old: Object | None, new: Object | None) -> None:
         service = present(new, old)[0]
-        self.controller.add(Key(key_of(service).namespace, labels_of(service)[DERIVED_FROM]))
+        self.controller.add(Key(key_of(service).namespace, labels_of(service)[marks.DERIVED_FROM]))
 
     async def _reconcile(self, key: Key) -> None:
         await self._imports.wait_synced()
@@ -51,7 +50,7 @@ class Imports:
         except Invalid as error:
             self._hub.recorder.warn(subject(wanted), "SyncDerivedServiceFailed", str(error))
         except AlreadyExists:
-            if DERIVED_FROM not in labels_of(await self._hub.client.get(SERVICES, home)):
+            if marks.DERIVED_FROM not in labels_of(await self._hub.client.get(SERVICES, home)):
                 message = f"the Service {home} was not made for this import, and is left alone. Delete or rename it."
                 self._hub.recorder.warn(subject(wanted), "SyncDerivedServiceFailed", message)
             self.controller.add_after(key, _CLASH_RETRY_SECONDS)
@@ -61,7 +60,7 @@ class Imports:
         spec = {"type": "ClusterIP", "ports": ports, "selector": None}
         if stored is None:
             await self._derived.create(
-                {"metadata": {**home._asdict(), "labels": {DERIVED_FROM: key.name}}, "spec": spec}
+                {"metadata": {**home._asdict(), "labels": {marks.DERIVED_FROM: key.name}}, "spec": spec}
             )
         elif any(stored["spec"].get(field) != value for field, value in spec.items()):
             await self._derived.patch(home, {"spec": spec}, version=stored["metadata"]["resourceVersion"])

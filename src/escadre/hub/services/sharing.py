@@ -81,7 +81,7 @@ class Sharing:
                 manifest = endpoints.dispatched_slice(report, found, key, name)
                 for cluster in consumers:
                     if cluster != source:
-                        yield cluster, manifest, (report.metadata.name, work_names(ref_of(manifest))[-1])
+                        yield cluster, manifest, (work_names(ref_of(found))[0], work_names(ref_of(manifest))[-1])
 
     async def _write(
         self, service: Key, cluster: str, manifest: Object, names: tuple[str, ...], stored: Work | None
@@ -117,6 +117,6 @@ def _shared_service(work: Work) -> list[Key]:
     if service is None or endpoints.is_report(work):
         return []
     match work.spec.workload.manifests:
-        case [{"apiVersion": str(), "metadata": {"name": str()}}]:
+        case [{"apiVersion": str(), "metadata": {"name": str(), "namespace": str()}}]:
             return [service]
     return []
