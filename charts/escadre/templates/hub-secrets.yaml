@@ -4,7 +4,7 @@
 {{- /* The authority, the signing key and the tokens are made once, and read back on every upgrade. */}}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
 {{- if not $kept }}
-{{- $new := genCA "escadre-hub" 3650 }}
+{{- $new := genCA "Escadre hub authority" 3650 }}
 {{- $kept = dict "ca.crt" (b64enc $new.Cert) "ca.key" (b64enc $new.Key) "tokens.key" (genPrivateKey "rsa" | b64enc) }}
 {{- range list "admin" "controllers" "control-plane" }}
 {{- $_ := set $kept (print . ".token") (randAlphaNum 48 | b64enc) }}
