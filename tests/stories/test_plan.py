@@ -229,6 +229,7 @@ async def test_a_lazy_policy_waits_and_a_released_object_keeps_its_copies(namesp
     assert actions(await planner(web))["tokyo", "Deployment", "web"] == "create"
 
     await planner.kubectl("delete", lazy)
+    del container(web)["envFrom"]
     released = await planner.run(web)
     assert "its edits no longer reach them" in released.out
     assert released.out.endswith("Plan: no change on any cluster; 1 change on the hub.\n")

@@ -13,6 +13,7 @@ from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.outcome import Need, Parent
 from escadre.operations.plan.world import World
 from escadre.planning.bindings import template_of, with_template
+from escadre.planning.claims import is_held_back
 from escadre.planning.dependencies import (
     attached_parents,
     carries_dependencies,
@@ -29,8 +30,12 @@ async def attach_all(world: World, entries: Sequence[Entry]) -> None:
     parents: defaultdict[Key, dict[Key, Binding]] = defaultdict(dict)
     decided: set[Key] = set()
     for entry in entries:
+        stored = readable_dependencies(entry.binding)
+        # Edits that no policy lets through change nothing on the clusters, so the stored list still holds.
+        frozen = bool(stored) and is_held_back(entry.binding, entry.template)
         try:
-            needs = await world.interpreters.dependencies(entry.template) if carries_dependencies(entry.binding) else ()
+            asks = carries_dependencies(entry.binding) and not frozen
+            needs = await world.interpreters.dependencies(entry.template) if asks else ()
         except EscadreError as error:
             entry.result.errors.append(str(error))
             continue
@@ -38,8 +43,8 @@ async def attach_all(world: World, entries: Sequence[Entry]) -> None:
         for needed in needs:
             for dependency in search.follow(entry, needed):
                 parents[dependency.binding.key][entry.binding.key] = entry.binding
-        if entry.result.ref.identity in world.mid_rollout:
-            for dependency in search.listed_by(entry.binding, readable_dependencies(entry.binding)):
+        if frozen or entry.result.ref.identity in world.mid_rollout:
+            for dependency in search.listed_by(entry.binding, stored):
                 parents[dependency.binding.key][entry.binding.key] = entry.binding
     planned = {entry.binding.key for entry in entries}
     for parent in world.bindings:
