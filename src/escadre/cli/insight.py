@@ -155,8 +155,9 @@ def wait(
             heading = Line([("error: ", "bold red")], [(f"{story.ref} is not {goal}{when}.", "")])
             errors.show([heading, *finding_lines(story.findings)])
         elif output is Format.TEXT:
-            where = ", ".join(each.name for each in story.clusters if each.chosen) or "no cluster: it is scaled to 0"
-            Screen(sys.stdout).show([Line([("✓ ", "green")], [(f"{story.ref} is {goal} on {where}.", "")])])
+            where = ", ".join(each.name for each in story.clusters if each.chosen)
+            said = f"is {goal} on {where}" if where else "is scaled to 0"
+            Screen(sys.stdout).show([Line([("✓ ", "green")], [(f"{story.ref} {said}.", "")])])
     if not all(reached(story, goal.value) for story in stories):
         raise typer.Exit(1)
 

@@ -28,7 +28,7 @@ _MARKS = {
     **dict.fromkeys(("Healthy", "claims", "delivered", "done"), _GOOD),
     **dict.fromkeys(("Failing", "problem", "missing", "failed"), _BAD),
     **dict.fromkeys(("Progressing", "waiting", "pending"), _SOON),
-    **dict.fromkeys(("Suspended", "warning", "not sent"), _DOUBT),
+    **dict.fromkeys(("Suspended", "paused", "warning", "not sent"), _DOUBT),
 }
 _LONGEST_VALUE = 100
 _MOST_ALIKE = 5

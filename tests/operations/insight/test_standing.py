@@ -50,6 +50,12 @@ def settled(entry=None, **spec):
         (report("Unhealthy", conditions=[LATE]), "degraded", (0, 3), "ProgressDeadlineExceeded"),
         (report("Unhealthy", **{marks.UNSCHEDULABLE_REPLICAS: 2}), "degraded", (0, 3), "no node takes 2"),
         (report("Unknown", readyReplicas="many", conditions=[7, {"type": []}]), "unready", (0, 3), "0 of 3"),
+        (
+            report(conditions=[{"type": "Failed", "status": "True", "reason": "Late"}]),
+            "degraded",
+            (0, 3),
+            "failed: Late",
+        ),
         (refusal("waiting for ConfigMap shop/a to arrive first"), "pending", (0, 3), "is waiting for ConfigMap"),
         (refusal("0/1 manifests applied. Deployment shop/web: no quota"), "failed", (0, 3), "shop/web: no quota"),
     ],

@@ -30,7 +30,7 @@ const TONES = {
   good: ["Healthy", "Ready", "healthy", "claims", "delivered", "done", "Complete"],
   bad: ["Failing", "NotReady", "failed", "unreachable", "degraded", "problem", "missing", "Halted", "RolledBack"],
   busy: ["Progressing", "Leaving", "pending", "unready", "leaving", "waiting", "Soaking"],
-  doubt: ["Unclaimed", "Suspended", "suspended", "warning", "not sent", "AwaitingApproval", "Paused"],
+  doubt: ["Unclaimed", "Suspended", "suspended", "paused", "warning", "not sent", "AwaitingApproval", "Paused"],
 };
 const MARKS = { good: "✓", bad: "✕", busy: "…", doubt: "!", quiet: "–" };
 

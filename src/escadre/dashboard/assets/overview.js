@@ -1,6 +1,6 @@
 // The first page: the clusters, and workloads against them. Only one page of rows is ever in the document.
 
-import { badge, byId, cellText, h, linkTo, show, toneOf } from "./dom.js";
+import { badge, byId, cellText, h, linkTo, prose, show, toneOf } from "./dom.js";
 
 const STATES = ["Failing", "Unclaimed", "Suspended", "Progressing", "Healthy"];
 const PAGE = 50;
@@ -99,7 +99,7 @@ function line(row, matrix) {
     h("td", {}, badge(row.state)),
     h("td", { class: "count" }, row.wanted === null ? "" : `${row.ready}/${row.wanted}`),
     matrix?.map(place) ?? h("td", { class: "chips" }, chips(row.clusters)),
-    h("td", { class: "message", title: row.message }, h("span", {}, row.message)),
+    h("td", { class: "message", title: row.message }, h("span", {}, prose(row.message))),
   );
 }
 

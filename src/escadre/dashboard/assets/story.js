@@ -63,7 +63,7 @@ const finding = ({ level, message, remedy }) =>
     "div",
     { class: `finding ${toneOf(level)}` },
     mark(level),
-    h("div", {}, h("p", {}, message), remedy && h("p", { class: "remedy" }, prose(remedy))),
+    h("div", {}, h("p", {}, prose(message)), remedy && h("p", { class: "remedy" }, prose(remedy))),
   );
 
 const section = (title, items) =>

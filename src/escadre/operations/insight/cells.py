@@ -10,6 +10,7 @@ from escadre.api import marks
 from escadre.api.binding import AggregatedStatus, Binding
 from escadre.api.rollout import RolloutStatus
 from escadre.dialects.objects import Object, dig
+from escadre.kinds.conditions import find, holds
 from escadre.planning.affinity import listed
 from escadre.planning.bindings import expected_clusters, holds_dispatch, target_clusters
 from escadre.planning.rollout import revision_for
@@ -140,11 +141,16 @@ def _counts(entry: AggregatedStatus, share: int | None) -> tuple[int | None, int
     if wanted is None:
         return None, None
     ready = _number(entry.status, "readyReplicas", "numberReady")
-    return (wanted if entry.applied and entry.health == "Healthy" else 0) if ready is None else ready, wanted
+    well = entry.applied and entry.health == "Healthy" and not holds(entry.status, "Failed")
+    return (wanted if well else 0) if ready is None else ready, wanted
 
 
 def _health(entry: AggregatedStatus, ready: int | None, wanted: int | None) -> tuple[CellState, str]:
     if entry.health == "Healthy":
+        # A Job has no health rule, so that failover leaves it alone. One that has failed is still not well.
+        failed = find(entry.status, "Failed")
+        if failed.get("status") == "True":
+            return "degraded", f"reports that it has failed: {failed.get('message') or failed.get('reason')}"
         return "healthy", ""
     updated = _number(entry.status, "updatedReplicas", "updatedNumberScheduled")
     if wanted is not None and (ready or 0) < wanted:

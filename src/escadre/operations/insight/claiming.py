@@ -112,6 +112,7 @@ def _obstacles(found: Evidence, policy: PropagationPolicy) -> Iterator[Finding]:
         yield Finding(level, "MissingPriorityClass", message, "Create it on the hub, or remove spec.schedulePriority.")
     elif _is_deferred(found) and (found.binding is None or _policy_changed(found)):
         message = f"The policy {policy.key} is Lazy: as it is now, it takes effect at the object's next edit."
+        level = "paused" if is_behind(found) else "warning"
         yield Finding(level, "LazyPolicy", message, "Edit the object, or remove spec.activationPreference.")
     elif found.interpreter_fault:
         message = f"The rules for its kind fail: {found.interpreter_fault}"

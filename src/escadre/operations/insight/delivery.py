@@ -24,7 +24,7 @@ from escadre.operations.insight.cells import (
 )
 from escadre.operations.insight.evidence import Evidence
 from escadre.operations.insight.standing import under_way
-from escadre.operations.insight.story import Finding, Level
+from escadre.operations.insight.story import LEVEL_OF, Finding
 from escadre.planning.failover import EVICTIONS_PAUSED, reports
 from escadre.planning.overrides import Overridden, OverrideFailure
 from escadre.planning.status import entry_for
@@ -90,7 +90,7 @@ def delivery_findings(found: Evidence, cells: tuple[Cell, ...]) -> Iterator[Find
             names = alike(cells, cell)
             told.update(names)
             cause, remedy = _advice(found, cell)
-            level: Level = "waiting" if CELL_STATES[cell.state] == "Progressing" else "problem"
+            level = LEVEL_OF[CELL_STATES[cell.state]]
             yield Finding(level, cause, f"{sentence(names, cell.message)}.", remedy, tuple(names))
     yield from _side_notes(found, cells)
 

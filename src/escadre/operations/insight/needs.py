@@ -98,5 +98,5 @@ def _judge(
     if late := sorted({*lacking, *(cell.cluster for cell in cells if not cell.applied)}):
         return DependencyStory(*ref, "pending", f"has yet to reach {listed(late)}"), None
     if not clusters:
-        return DependencyStory(*ref, "pending", "is on the hub"), None
+        return DependencyStory(*ref, "idle", "is on the hub; the workload is on no cluster"), None
     return DependencyStory(*ref, "delivered", f"is on {listed(sorted(clusters))}"), None

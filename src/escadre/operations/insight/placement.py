@@ -109,7 +109,9 @@ def _lines(found: Evidence, binding: Binding, verdicts: Sequence[Verdict]) -> li
         elif spec.placement is None and spec.required_by:
             lines.append(ClusterStory(name, False, "runs no workload that needs it", "propagateDeps"))
         else:
-            lines.append(ClusterStory(name, False, "was not chosen when it was last placed", "binding spec.clusters"))
+            lines.append(
+                ClusterStory(name, False, "was not chosen when the object was last placed", "binding spec.clusters")
+            )
     return lines
 
 
@@ -123,7 +125,7 @@ def _shares(binding: Binding, decision: Placed | Unplaced) -> str:
 def _not_ours(binding: Binding, cause: str) -> Finding:
     if scheduling_suspended(binding):
         remedy = f"A batch queue clears that when it admits the work; or clear it in the binding {binding.key}."
-        return Finding("problem", "Suspended", f"Scheduling is suspended: {cause}.", remedy)
+        return Finding("paused", "Suspended", f"Scheduling is suspended: {cause}.", remedy)
     remedy = "Run that scheduler, or make the policy anew without spec.schedulerName."
     return Finding("waiting", "OtherScheduler", f"It is not placed yet: {cause}.", remedy)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from escadre.api.rollout import Rollout, RolloutStatus
 from escadre.operations.insight.evidence import Evidence
 from escadre.operations.insight.standing import PHASE_STATES, rollout_sentence, under_way
-from escadre.operations.insight.story import Finding, Level, RolloutStory, StageStory
+from escadre.operations.insight.story import LEVEL_OF, Finding, RolloutStory, StageStory
 from escadre.planning.bindings import target_clusters
 from escadre.planning.rollout import stages_of
 
@@ -40,7 +40,7 @@ def rollout_findings(found: Evidence) -> Iterator[Finding]:
         remedy = _REMEDIES.get(status.phase, "").format(
             shlex.join([f"{ref.kind.lower()}/{ref.name}", "-n", ref.namespace])
         )
-        level: Level = "problem" if remedy else "waiting"
+        level = LEVEL_OF[PHASE_STATES.get(status.phase, "Progressing")]
         yield Finding(level, f"Rollout{status.phase}", f"{said[0].upper()}{said[1:]}.", remedy)
 
 

@@ -8,12 +8,14 @@ from escadre.dialects.objects import Ref
 from escadre.operations.insight.cells import Cell, State
 from escadre.planning.overrides import Change
 
-Level = Literal["problem", "waiting", "warning"]
-LEVELS: tuple[Level, ...] = ("problem", "waiting", "warning")
+Level = Literal["problem", "paused", "waiting", "warning"]
+LEVEL_OF: dict[State, Level] = {"Failing": "problem", "Suspended": "paused", "Progressing": "waiting"}
+LEVELS: tuple[Level, ...] = ("problem", "paused", "waiting", "warning")
 
 
 class Finding(msgspec.Struct, frozen=True, rename="camel"):
-    """A `problem` stays until someone acts, `waiting` should pass by itself, and a `warning` holds nothing up.
+    """A `problem` stays until someone acts, and so does `paused`, but on purpose. `waiting` should pass by itself,
+    and a `warning` holds nothing up.
 
     `cause` is one CamelCase word for programs. `clusters` is empty when the finding is about the whole object.
     """
@@ -51,7 +53,7 @@ class DependencyStory(msgspec.Struct, frozen=True, rename="camel"):
     kind: str
     namespace: str
     name: str
-    state: Literal["delivered", "pending", "failed", "missing", "not sent", "optional", "unknown"]
+    state: Literal["delivered", "pending", "failed", "missing", "not sent", "optional", "idle", "unknown"]
     message: str
 
 

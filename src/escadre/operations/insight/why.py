@@ -29,7 +29,6 @@ STOPPED = Finding(
     "The control plane is not running: changes go nowhere, and what the clusters last reported may be out of date.",
     "Start it with `escadre run`, or `escadre up` for the sandbox.",
 )
-_ON_PURPOSE = {"Suspended", "LazyPolicy", "RolloutPaused", "RolloutAwaitingApproval"}
 # The findings say these things as they are now, and an event says them as they were.
 _TOLD_AFRESH = {
     "ScheduleBindingFailed",
@@ -136,12 +135,10 @@ def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def _state(findings: list[Finding]) -> State:
-    problems = {finding.cause for finding in findings if finding.level == "problem"}
-    if problems - UNCLAIMED - _ON_PURPOSE:
-        return "Failing"
-    if problems:
-        return "Unclaimed" if problems & UNCLAIMED else "Suspended"
-    return "Progressing" if any(finding.level == "waiting" for finding in findings) else "Healthy"
+    if problems := {finding.cause for finding in findings if finding.level == "problem"}:
+        return "Unclaimed" if problems <= UNCLAIMED else "Failing"
+    levels = {finding.level for finding in findings}
+    return "Suspended" if "paused" in levels else "Progressing" if "waiting" in levels else "Healthy"
 
 
 def _summary(found: Evidence, cells: tuple[Cell, ...]) -> str:
