@@ -124,4 +124,5 @@ async def test_members_end_up_as_planned_after_random_changes(fleet, namespace, 
         await eventually(left_to_do, equals=[])
         assert await on_members(fleet, namespace) == members
     print(seen)
-    assert all(seen[action] for action in ("create", "change", "delete", "move"))
+    if "ESCADRE_TEST_SEED" not in os.environ:  # another seed need not draw every sort of change
+        assert all(seen[action] for action in ("create", "change", "delete", "move"))
