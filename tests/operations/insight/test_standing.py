@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.binding import AggregatedStatus, BindingStatus, EvictionTask, TargetCluster
+from escadre.api.cluster import CLUSTERS
 from escadre.api.meta import now, parse, with_condition
 from escadre.api.policy import PropagationPolicy
 from escadre.api.work import Work
@@ -117,4 +118,5 @@ def test_a_lazy_policy_that_waits_for_an_edit_is_named():
     from_earlier = {marks.DEFERRED: outline(WEB).edits}
     lazy = parse(policy("web", "shop", WEB, activationPreference="Lazy"), PropagationPolicy)
     template = WEB | {"metadata": WEB["metadata"] | {"annotations": from_earlier}}
-    assert tell(Evidence(template, now(), choice=Choice(lazy))).findings[0].cause == "LazyPolicy"
+    story = tell(Evidence(template, now(), choice=Choice(lazy), refused={CLUSTERS: "list clusters"}))
+    assert (story.state, story.findings[0].cause) == ("Suspended", "LazyPolicy")
