@@ -145,7 +145,13 @@ class WorkSync:
         for key in keys:
             if not (old and new and old.content == new.content):
                 self._queue.add_after(key, self._pacing.until_repair(key), priority=0 if old else -1)
-            self._reporter.queue.add_after(key, _MERGE_SECONDS)
+            self._reporter.queue.add_after(key, 0 if self._holds_up_a_rollout(key) else _MERGE_SECONDS)
+
+    def _holds_up_a_rollout(self, key: Key) -> bool:
+        work = self._works.get(key)
+        if work is None or marks.REVISION not in work.metadata.annotations:
+            return False
+        return any(report.health != "Healthy" for report in work.status.manifest_statuses)
 
     async def _reconcile(self, key: Key) -> None:
         work = self._works.get(key)
