@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+SEEDS ?= 1-10
+# The tests start hundreds of processes, which would each compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench chaos
 
@@ -15,6 +18,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: $(READY)
+	CHAOS_SEEDS=$(SEEDS) CHAOS_STEPS=100 $(BIN)/pytest tests/chaos $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python bench/$(or $(NAME),propagation).py $(ARGS)

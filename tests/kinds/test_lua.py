@@ -7,7 +7,6 @@ from kinds.samples import an, crd, customization, customize, reported
 from escadre.api.meta import wire
 from escadre.kinds import guard
 from escadre.kinds.interpreters import InterpreterError, Interpreters
-from escadre.kinds.lua.process import Process
 
 WIDGET = an("Widget", spec={"size": 3})
 

@@ -129,7 +129,7 @@ def test_background_requests_yield_without_starving_and_cancelled_ones_leak_noth
         for task in tasks[::10]:
             task.cancel()
         await asyncio.gather(*(task for number, task in enumerate(tasks) if number % 10))
-        assert 8 <= sum(order[:80]) <= 10
+        assert 3 <= sum(order[:80]) <= 5
         assert gate.backlog == 0
         async with asyncio.timeout(1.5):
             await asyncio.gather(*(request(True) for _ in range(slots)))

@@ -1,6 +1,7 @@
 """The sandbox from the command line. Each fleet here is gone before the shared one starts."""
 
 import asyncio
+import contextlib
 import json
 import signal
 import socket
@@ -52,6 +53,8 @@ async def test_a_newcomer_runs_the_demo_stops_resumes_fails_over_and_purges(home
     assert (refused.code, processes_in(home)) == (1, [])
     assert f"port {port}" in refused.err
 
+    with socket.socket(socket.AF_UNIX) as left_by_a_crash, contextlib.chdir(home):
+        left_by_a_crash.bind("etcd.sock:0")
     await escadre(home, "up")
     assert (await kubectl(home, "paris", *uid)).out == before.out
     clusters = json.loads((await escadre(home, "clusters", "-o", "json")).out)["clusters"]

@@ -63,7 +63,7 @@ async def test_fully_applied_is_not_written_for_a_generation_that_gained_a_clust
         await fleet.hub.apply(role, policy(namespace, home, role, schedulerName="by-hand"))
         await binding_condition(fleet, name, home, "FullyApplied", "False")
 
-        in_flight = proxy.hold(method="PATCH", path=f"/{name}/status")
+        in_flight = proxy.hold(method="PUT", path=f"/{name}/status")
         await fleet.hub.patch(kind, name, home, clusters("paris"))
         await in_flight.reached()
         (verdict,) = (each for each in proxy.seen(path=f"/{name}/status") if each.status is None)

@@ -91,7 +91,7 @@ def rights_of(cluster: Cluster) -> Iterator[Object]:
         CLUSTER_NAMESPACE: [rule("coordination.k8s.io", ["leases"], ["get", "patch"], name)],
         execution_namespace(name): [
             rule(WORKS.group, [WORKS.plural], [*_READ, "create", "patch", "delete"]),
-            rule(WORKS.group, [f"{WORKS.plural}/status"], ["patch"]),
+            rule(WORKS.group, [f"{WORKS.plural}/status"], ["update"]),
             events,
         ],
         name: [

@@ -19,7 +19,7 @@ def control_plane_rights() -> Iterator[Object]:
     by_namespace = {
         "": [
             rule("*", ["*"], ["get", "list", "watch", "patch"]),
-            rule("*", ["*/finalizers"], ["update"]),
+            rule("*", ["*/finalizers", "*/status"], ["update"]),
             *(rule(kind.resource.group, [kind.resource.plural], _MAKE) for kind in SERVED),
             rule("", ["events"], ["create"]),
             rule("", ["namespaces", "services"], _MAKE),

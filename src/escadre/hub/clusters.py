@@ -72,7 +72,8 @@ class Clusters:
             await asyncio.gather(*(self._remove_work(cluster, work) for work in works))
             return
         if namespace := hub.namespaces.get(Key("", execution_namespace(name))):
-            await self._remove_namespace(name, namespace)
+            await remove_namespace(hub, namespace)
+            self.controller.add_after(name, 2)
         elif all(binding.deleting for binding in hub.bindings.lookup("cluster", name)):
             finalizers = tuple(each for each in cluster.metadata.finalizers if each != marks.CLUSTER_FINALIZER)
             await save(
@@ -88,15 +89,17 @@ class Clusters:
             kept = () if abandoned else tuple(each for each in work.metadata.finalizers if each != marks.WORK_FINALIZER)
             await save(self._hub.works, work, replace(work, metadata=replace(work.metadata, finalizers=kept)))
 
-    async def _remove_namespace(self, cluster: str, namespace: Object) -> None:
-        since = namespace["metadata"].get("deletionTimestamp")
-        if since is None:
-            await self._hub.namespaces.delete(key_of(namespace), uid=namespace["metadata"]["uid"])
-        elif dig(namespace, "status", "conditions"):
-            return
-        elif now() - datetime.fromisoformat(since) >= _NAMESPACE_CONTROLLER_WAIT:
-            await self._hub.client.update(NAMESPACES, {**namespace, "spec": {"finalizers": []}}, subresource="finalize")
-        self.controller.add_after(cluster, 2)
+
+async def remove_namespace(hub: Hub, namespace: Object) -> None:
+    """One step towards the end of a namespace that is empty of our kinds. Call it again while that lasts."""
+    since = namespace["metadata"].get("deletionTimestamp")
+    if since is None:
+        await hub.namespaces.delete(key_of(namespace), uid=namespace["metadata"]["uid"])
+    elif (
+        not dig(namespace, "status", "conditions")
+        and now() - datetime.fromisoformat(since) >= _NAMESPACE_CONTROLLER_WAIT
+    ):
+        await hub.client.update(NAMESPACES, {**namespace, "spec": {"finalizers": []}}, subresource="finalize")
 
 
 def _settled(cluster: Cluster) -> Cluster:

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from datetime import datetime, timedelta
 
 from escadre.api import marks
 from escadre.api.cluster import Cluster
@@ -16,16 +15,14 @@ from escadre.api.manifestwork_marks import (
     is_cluster_namespace,
 )
 from escadre.api.meta import find_condition, now
-from escadre.dialects.objects import Key, Object, dig, key_of
+from escadre.dialects.objects import Key, Object, key_of
+from escadre.hub.clusters import remove_namespace
 from escadre.hub.state import Hub, subject
 from escadre.hub.stores import present
-from escadre.kube.builtin import NAMESPACES
 from escadre.kube.controller import Controller
 from escadre.kube.errors import NotFound
 from escadre.planning.manifestwork.rules import COMPLETE
 
-# A namespace controller starts on a namespace after 5 s. One that is still untouched after this has none.
-_NAMESPACE_CONTROLLER_WAIT = timedelta(seconds=15)
 _LONGEST_TIMER = 86400
 
 
@@ -95,7 +92,8 @@ class _ManifestWorks:
             if not cluster.ready or marks.ABANDONED in cluster.metadata.annotations:
                 await self._let_go(name)
         else:
-            await self._remove_namespace(name, namespace)
+            await remove_namespace(self._hub, namespace)
+            self._homes.add_after(name, 2)
 
     async def _remove_work(self, cluster: Cluster, work: ManifestWork) -> None:
         # Said on the work itself, since an agent may hear of its deletion before it hears of the Cluster's.
@@ -115,16 +113,6 @@ class _ManifestWorks:
                 }
                 with suppress(NotFound):
                     await self._works.patch(work.key, patch, version=work.metadata.resource_version)
-
-    async def _remove_namespace(self, name: str, namespace: Object) -> None:
-        since = namespace["metadata"].get("deletionTimestamp")
-        if since is None:
-            await self._hub.namespaces.delete(key_of(namespace), uid=namespace["metadata"]["uid"])
-        elif dig(namespace, "status", "conditions"):
-            return
-        elif now() - datetime.fromisoformat(since) >= _NAMESPACE_CONTROLLER_WAIT:
-            await self._hub.client.update(NAMESPACES, {**namespace, "spec": {"finalizers": []}}, subresource="finalize")
-        self._homes.add_after(name, 2)
 
     async def _set_finalizers(self, cluster: Cluster, finalizers: list[str]) -> None:
         patch = {"metadata": {"finalizers": finalizers}}

@@ -66,8 +66,7 @@ class Status:
         status = judge(binding, works, delivery)
         if status != binding.status:
             # Guarded by the version that was judged: if the clusters changed meanwhile, the verdict is refused.
-            version, before = binding.metadata.resource_version, binding
-            binding = await overwrite(hub.bindings.home(key), key, version, {"/status": wire(status)}, status=True)
+            before, binding = binding, await hub.bindings.home(key).put_status(wire(binding.metadata), wire(status))
             self._announce(before, binding, delivery)
         self._waiting_since.pop(key, None)
         await self._roll_up(binding, delivery)

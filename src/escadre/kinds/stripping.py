@@ -11,7 +11,7 @@ from escadre.kinds.fields import drop, put
 
 SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 
-_SERVER_METADATA = (
+SERVER_METADATA = (
     "uid",
     "resourceVersion",
     "generation",
@@ -20,8 +20,6 @@ _SERVER_METADATA = (
     "deletionGracePeriodSeconds",
     "managedFields",
     "selfLink",
-    "ownerReferences",
-    "finalizers",
 )
 _ANNOTATIONS = ("metadata", "annotations")
 _JOB_UID = ("controller-uid", "batch.kubernetes.io/controller-uid")
@@ -32,7 +30,7 @@ def strip(obj: Object) -> Object:
     """The object as it can be sent to another cluster. Stripping twice changes nothing."""
     if rule := _BY_KIND.get((group_of(obj["apiVersion"]), obj["kind"])):
         obj = rule(obj)
-    return drop(drop(obj, ("metadata",), *_SERVER_METADATA), (), "status")
+    return drop(drop(obj, ("metadata",), *SERVER_METADATA, "ownerReferences", "finalizers"), (), "status")
 
 
 def _deployment(obj: Object) -> Object:

@@ -3,11 +3,11 @@
 import asyncio
 from collections import deque
 
-_BACKGROUND_SHARE = 8
+_BACKGROUND_SHARE = 16
 
 
 class Gate:
-    """While there is foreground work, background requests get an eighth of the slots and of the turns."""
+    """While there is foreground work, background requests get a sixteenth of the slots and of the turns."""
 
     def __init__(self, slots: int) -> None:
         self.backlog = 0  # foreground requests, waiting or in flight

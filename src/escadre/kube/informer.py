@@ -122,6 +122,18 @@ class Informer(Generic[T]):
             await self.client.patch(self.resource, key, patch, subresource=subresource, background=background)
         )
 
+    async def put_status(self, metadata: Object, status: Object) -> T:
+        """Guarded by the metadata's version, and in the background. For a custom kind: the spec need not be sent,
+        which makes this about a quarter cheaper for the server than a patch.
+        """
+        obj = {
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "metadata": metadata,
+            "status": status,
+        }
+        return self.remember(await self.client.update(self.resource, obj, subresource="status", background=True))
+
     async def delete(self, key: Key, *, uid: str, version: str = "") -> None:
         """An absent object is no error. One with finalizers stays in the cache, as deleting."""
         reply = await self.client.delete(self.resource, key, uid=uid, version=version)

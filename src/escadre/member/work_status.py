@@ -1,5 +1,6 @@
 """Writes each Work's status, on a queue of its own so that reporting never holds up delivery."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -73,12 +74,8 @@ class WorkReporter:
         self._announce(work, status)
 
     async def _write(self, work: Work, status: WorkStatus) -> None:
-        patch = {"status": {"manifestStatuses": None, **wire(status)}}
-        version = work.metadata.resource_version
-        try:
-            await self._works.patch(work.key, patch, version=version, subresource="status", background=True)
-        except NotFound:
-            return
+        with suppress(NotFound):
+            await self._works.put_status(wire(work.metadata), wire(status))
 
     async def _status(self, work: Work, attempt: Attempt) -> WorkStatus | None:
         conditions = _dispatching(work)
@@ -178,7 +175,7 @@ def _identifier(ordinal: int, ref: Ref) -> ManifestIdentifier:
 
 
 def _without_nulls(value: Any) -> Any:
-    """A merge patch cannot store a null, so a status that kept one would never equal what is stored."""
+    """A null says nothing, and is not worth a write when it comes or goes."""
     if isinstance(value, dict):
         return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, list | tuple):

@@ -33,6 +33,7 @@ BY_NAMESPACE = "member/namespace"
 _BY_OBJECT = "member/object"
 
 _MERGE_SECONDS = 0.3  # a member's changes within this time make one status write
+_YIELD_SECONDS = 0.02  # the object is reaching its other members just now, and that comes first
 _QUIET_TRIES = 3  # a namespace or CRD is often just behind its objects: that is no failure to report yet
 
 
@@ -247,7 +248,7 @@ class WorkSync:
             self._reporter.queue.add_after(key, _MERGE_SECONDS)
         else:
             self._reporter.attempts[key] = attempt
-            self._reporter.queue.add(key, priority=1)
+            self._reporter.queue.add_after(key, _YIELD_SECONDS, priority=1)
 
     def _final_status(self, work: Work, ref: Ref) -> Object | None:
         status = self._final_statuses.get(work.key, {}).get(

@@ -134,13 +134,18 @@ def purge(folder: Path) -> None:
             shutil.rmtree(folder / name)
     for cluster in (HUB, *(member.name for member in MEMBERS)):
         kubeconfig_path(folder, cluster).unlink(missing_ok=True)
-    for socket_file in folder.glob("etcd*.sock:0"):
-        socket_file.unlink()
+    remove_sockets(folder)
     # Last, so that a purge which was interrupted can be run again.
     for name in (_DRAFT_FILE, STATE_FILE):
         (folder / name).unlink(missing_ok=True)
     if not any(folder.iterdir()):
         folder.rmdir()
+
+
+def remove_sockets(folder: Path) -> None:
+    """An etcd that was killed leaves them behind, and the next one would not start."""
+    for path in folder.glob("etcd*.sock:0"):
+        path.unlink()
 
 
 def is_free(port: int) -> bool:

@@ -13,7 +13,7 @@ from escadre.kube.errors import KubeError
 from escadre.kube.kubeconfig import kubeconfig_document, load_kubeconfig
 from escadre.sandbox import flags
 from escadre.sandbox.certificates import ensure_certificates
-from escadre.sandbox.folder import LOOPBACK, Sandbox, is_free
+from escadre.sandbox.folder import LOOPBACK, Sandbox, is_free, remove_sockets
 from escadre.sandbox.location import HUB, api_server_process
 
 ETCD = "etcd"
@@ -57,6 +57,8 @@ class Servers:
                     "Stop the program that holds it, or start afresh with `escadre down --purge`."
                 )
         self._write_files(stopped)
+        if not sandbox.processes.is_running(ETCD):
+            remove_sockets(sandbox.folder)
         self._start(ETCD, "etcd", flags.etcd(durable=durable))
         for cluster in stopped:
             self._start(api_server_process(cluster), "kube-apiserver", flags.api_server(sandbox, cluster))

@@ -5,8 +5,19 @@ from typing import Any, NamedTuple
 
 from escadre.dialects.objects import Object, dig
 from escadre.kinds.lua.compiler import syntax_error
-from escadre.kinds.lua.process import Process
-from escadre.kinds.rules import InterpreterError, Kind, Operation, Problem, Question, Source
+from escadre.kinds.rules import (
+    MAX_ANSWER_BYTES,
+    InterpreterError,
+    Kind,
+    Operation,
+    OverLimit,
+    Problem,
+    Question,
+    Source,
+)
+from escadre.kinds.workers import Language, Worker
+
+LUA = Language("escadre.kinds.lua.worker", "script", 1, MAX_ANSWER_BYTES, InterpreterError, OverLimit, OverLimit)
 
 _CUSTOMIZATION = "ResourceInterpreterCustomization"
 
@@ -33,7 +44,7 @@ class _Script:
     function: str
     text: str
     fault: str
-    process: Process
+    process: Worker
     concurrency: int = 1
 
     async def ask(self, question: Question) -> Any:
@@ -51,7 +62,7 @@ class Scripts:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self._scripts: dict[tuple[Kind, Operation], list[Source]] = {}
-        self._processes: dict[Kind, Process] = {}
+        self._processes: dict[Kind, Worker] = {}
         self._faults: dict[str, str] = {}
 
     def configure(self, customizations: list[Object]) -> set[Kind]:
@@ -73,7 +84,7 @@ class Scripts:
                     message = f"{key} is not used: {chosen[0].name} has one for {kind[1]} too. Remove one of them"
                     self.problems.append(Problem(_CUSTOMIZATION, name, "DuplicateScript", message))
                 else:
-                    process = self._processes.setdefault(kind, Process())
+                    process = self._processes.setdefault(kind, Worker(LUA))
                     chosen.append(_Script(f"customization {name}", function, text, fault, process))
         return {key[0] for key in old.keys() | self._scripts.keys() if old.get(key) != self._scripts.get(key)}
 

@@ -1,32 +1,24 @@
-"""Runs CEL and jq in a process that can be killed. All members share it; it starts when needed and ends when idle."""
+"""Runs CEL and jq in a process that can be killed. All members share it."""
 
-import asyncio
-import signal
-import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
-import msgspec
-
 from escadre.dialects.objects import Object
+from escadre.kinds.workers import Language, Worker
 from escadre.planning.manifestwork.rules import CPU_SECONDS, MAX_REPLY_BYTES, EvaluatorError, ExpressionError
-
-_IDLE_SECONDS = 30
-# The process counts its own CPU time. This only ends one that gets none.
-_STUCK_SECONDS = 30
 
 
 class Runaway(ExpressionError):
     """An expression took its process down with it."""
 
 
-class Evaluator:
+class Evaluator(Worker):
     def __init__(self) -> None:
-        self._child: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
-        self._idle: asyncio.TimerHandle | None = None
-        self._ending: set[asyncio.Task[int]] = set()
+        module = "escadre.planning.manifestwork.worker"
+        super().__init__(
+            Language(module, "expression", CPU_SECONDS, MAX_REPLY_BYTES, ExpressionError, Runaway, EvaluatorError)
+        )
         self._users = 0
 
     @asynccontextmanager
@@ -38,58 +30,7 @@ class Evaluator:
         finally:
             self._users -= 1
             if not self._users:
-                self._stop()
-                await asyncio.gather(*self._ending)
-
-    async def run(self, language: str, expression: str, data: Object) -> Any:
-        request = msgspec.json.encode([language, expression, data]) + b"\n"
-        async with self._turn:
-            if self._idle:
-                self._idle.cancel()
-            try:
-                async with asyncio.timeout(_STUCK_SECONDS):
-                    reply = await self._exchange(request)
-            except BaseException as error:
-                # Also when cancelled: the reply on its way would be taken for the next caller's.
-                self._stop()
-                if isinstance(error, OSError | RuntimeError):  # The second is uvloop's word for a closed pipe.
-                    raise EvaluatorError(f"the process for expressions does not answer: {error!r}") from None
-                raise
-            self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
-        if "error" in reply:
-            raise ExpressionError(reply["error"])
-        return reply["answer"]
-
-    async def _exchange(self, request: bytes) -> Any:
-        if self._child is None or self._child.returncode is not None:
-            self._child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "escadre.planning.manifestwork.worker"),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.DEVNULL,
-                limit=2 * MAX_REPLY_BYTES,
-                start_new_session=True,
-            )
-        child = self._child
-        assert child.stdin and child.stdout
-        child.stdin.write(request)
-        line = await child.stdout.readline()
-        if line.endswith(b"\n"):
-            return msgspec.json.decode(line)
-        if (code := await child.wait()) == -signal.SIGPROF:
-            raise Runaway(f"the expression ran over its time limit of {CPU_SECONDS} s")
-        raise Runaway(f"the expression's process ended with status {code}; it may use too much memory or stack")
-
-    def _stop(self) -> None:
-        child, self._child = self._child, None
-        if self._idle:
-            self._idle.cancel()
-        if child:
-            with suppress(ProcessLookupError):
-                child.kill()
-            ending = asyncio.create_task(child.wait())
-            self._ending.add(ending)
-            ending.add_done_callback(self._ending.discard)
+                await self.close()
 
 
 EVALUATOR = Evaluator()
@@ -114,7 +55,7 @@ class Expressions:
         if expression in self._runaways:
             raise Runaway(self._runaways[expression])
         try:
-            return await EVALUATOR.run(language, expression, data)
+            return await EVALUATOR.call(language, expression, data)
         except Runaway as error:
             self._runaways[expression] = str(error)
             raise

@@ -10,18 +10,8 @@ from escadre.api.manifestwork_marks import HELD_BY
 from escadre.dialects.objects import Object, annotations_of, dig, group_of, labels_of
 from escadre.errors import EscadreError
 from escadre.kinds.fields import drop, keep, put
-from escadre.kinds.stripping import SERVICE_ACCOUNT_TOKEN
+from escadre.kinds.stripping import SERVER_METADATA, SERVICE_ACCOUNT_TOKEN
 
-_SERVER_METADATA = (
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
-)
 _MAPS = ("labels", "annotations")
 
 
@@ -63,7 +53,7 @@ def prepared(manifest: Object, *, namespaced: bool) -> Object:
             manifest = _folded(manifest)
     except msgspec.ValidationError as error:
         raise BadManifest(f"the manifest is malformed: {error}") from None
-    manifest = drop(manifest, ("metadata",), *_SERVER_METADATA, *(() if namespaced else ("namespace",)))
+    manifest = drop(manifest, ("metadata",), *SERVER_METADATA, *(() if namespaced else ("namespace",)))
     manifest = drop(drop(manifest, (), "status"), ("metadata", "annotations"), HELD_BY)
     result: Object = _without_null_times(manifest)
     return result

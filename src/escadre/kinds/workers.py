@@ -1,29 +1,43 @@
-"""The process in which one kind's scripts run. It starts when needed and ends when idle."""
+"""A child process that runs users' code, and so can be killed. It starts when needed and ends when idle."""
 
 import asyncio
 import contextlib
 import signal
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import msgspec
-
-from escadre.kinds.rules import MAX_ANSWER_BYTES, InterpreterError, OverLimit
 
 _IDLE_SECONDS = 60
 # The process counts its own CPU time. This only ends one that gets none.
 _STUCK_SECONDS = 30
 
+Failure = Callable[[str], Exception]
 
-class Process:
-    def __init__(self) -> None:
+
+class Language(NamedTuple):
+    """`module` answers each line of JSON with one of `{"answer": ...}` or `{"error": ...}`."""
+
+    module: str
+    noun: str
+    cpu_seconds: float
+    max_reply_bytes: int
+    faulty: Failure
+    over_limit: Failure
+    unavailable: Failure
+
+
+class Worker:
+    def __init__(self, language: Language) -> None:
+        self._language = language
         self._child: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
         self._idle: asyncio.TimerHandle | None = None
-        self._ending: set[asyncio.Task[object]] = set()
+        self._ending: set[asyncio.Task[int]] = set()
 
-    async def call(self, script: str, function: str, arguments: list[Any]) -> Any:
-        request = msgspec.json.encode([script, function, arguments]) + b"\n"
+    async def call(self, *arguments: Any) -> Any:
+        language, request = self._language, msgspec.json.encode(arguments) + b"\n"
         async with self._turn:
             if self._idle:
                 self._idle.cancel()
@@ -33,14 +47,12 @@ class Process:
             except BaseException as error:
                 # Also when cancelled: the reply on its way would be taken for the next caller's.
                 self._stop()
-                if isinstance(error, TimeoutError):
-                    raise OverLimit(f"the script's process gave no answer within {_STUCK_SECONDS} s") from None
                 if isinstance(error, OSError | RuntimeError):  # The second is uvloop's word for a closed pipe.
-                    raise InterpreterError(f"the script's process could not be run: {error}") from None
+                    raise language.unavailable(f"the {language.noun}'s process does not answer: {error!r}") from None
                 raise
             self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
         if "error" in reply:
-            raise InterpreterError(reply["error"])
+            raise language.faulty(reply["error"])
         return reply["answer"]
 
     async def close(self) -> None:
@@ -48,13 +60,14 @@ class Process:
         await asyncio.gather(*self._ending)
 
     async def _exchange(self, request: bytes) -> Any:
+        language = self._language
         if self._child is None or self._child.returncode is not None:
             self._child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "escadre.kinds.lua.worker"),
+                *(sys.executable, "-P", "-m", language.module),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.DEVNULL,
-                limit=2 * MAX_ANSWER_BYTES,
+                limit=2 * language.max_reply_bytes,
                 start_new_session=True,
             )
         child = self._child
@@ -64,8 +77,10 @@ class Process:
         if line.endswith(b"\n"):
             return msgspec.json.decode(line)
         if (code := await child.wait()) == -signal.SIGPROF:
-            raise OverLimit("the script ran over its time limit of 1 s")
-        raise OverLimit(f"the script's process ended with status {code}; the script may use too much memory or stack")
+            raise language.over_limit(f"the {language.noun} ran over its time limit of {language.cpu_seconds} s")
+        raise language.over_limit(
+            f"the {language.noun}'s process ended with status {code}; it may use too much memory or stack"
+        )
 
     def _stop(self) -> None:
         child, self._child = self._child, None
@@ -74,6 +89,6 @@ class Process:
         if child:
             with contextlib.suppress(ProcessLookupError):
                 child.kill()
-            ending: asyncio.Task[object] = asyncio.create_task(child.wait())
+            ending = asyncio.create_task(child.wait())
             self._ending.add(ending)
             ending.add_done_callback(self._ending.discard)
