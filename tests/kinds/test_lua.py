@@ -21,8 +21,8 @@ async def lua():
 
 @pytest.fixture
 def calls(monkeypatch):
-    made, call = [], Process.call
-    monkeypatch.setattr(Process, "call", lambda *arguments: made.append(arguments) or call(*arguments))
+    made, call = [], Worker.call
+    monkeypatch.setattr(Worker, "call", lambda *arguments: made.append(arguments) or call(*arguments))
     return made
 
 
