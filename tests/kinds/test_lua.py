@@ -7,6 +7,7 @@ from kinds.samples import an, crd, customization, customize, reported
 from escadre.api.meta import wire
 from escadre.kinds import guard
 from escadre.kinds.interpreters import InterpreterError, Interpreters
+from escadre.kinds.workers import Worker
 
 WIDGET = an("Widget", spec={"size": 3})
 

@@ -17,7 +17,7 @@ from escadre.kinds.rules import (
 )
 from escadre.kinds.workers import Language, Worker
 
-LUA = Language("escadre.kinds.lua.worker", "script", 1, MAX_ANSWER_BYTES, InterpreterError, OverLimit, OverLimit)
+_LUA = Language("escadre.kinds.lua.worker", "script", 1, MAX_ANSWER_BYTES, InterpreterError, OverLimit, OverLimit)
 
 _CUSTOMIZATION = "ResourceInterpreterCustomization"
 
@@ -84,7 +84,7 @@ class Scripts:
                     message = f"{key} is not used: {chosen[0].name} has one for {kind[1]} too. Remove one of them"
                     self.problems.append(Problem(_CUSTOMIZATION, name, "DuplicateScript", message))
                 else:
-                    process = self._processes.setdefault(kind, Worker(LUA))
+                    process = self._processes.setdefault(kind, Worker(_LUA))
                     chosen.append(_Script(f"customization {name}", function, text, fault, process))
         return {key[0] for key in old.keys() | self._scripts.keys() if old.get(key) != self._scripts.get(key)}
 
