@@ -1,10 +1,13 @@
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from escadre.kube.errors import NotFound
+from escadre.member.preserved import KEEP_NAMESPACE
 from escadre.sandbox import folder, lifecycle
 from escadre.sandbox.binaries import helm_binary, kubernetes_binaries
 from escadre.sandbox.servers import Servers
@@ -78,6 +81,10 @@ async def namespace(servers):
     name = f"t{secrets.token_hex(4)}"
     await servers.hub.create(named("v1", "Namespace", name))
     yield name
+    # Emptying a namespace costs each server hundreds of requests. The members' are left; what was sent there still goes.
+    for member in servers.members.values():
+        with suppress(NotFound):
+            await member.patch("Namespace", name, "", {"metadata": {"annotations": {KEEP_NAMESPACE: "true"}}})
     await servers.hub.delete("Namespace", name)
 
 

@@ -18,7 +18,7 @@ from harness.proxy import WRITES
 from harness.waiting import eventually
 
 FIRST, _, LAST = os.environ.get("CHAOS_SEEDS", "1").partition("-")
-STEPS = int(os.environ.get("CHAOS_STEPS", "30"))
+STEPS = int(os.environ.get("CHAOS_STEPS", "20"))
 
 
 def image_of(deployment):

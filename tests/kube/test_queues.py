@@ -135,3 +135,27 @@ def test_background_requests_yield_without_starving_and_cancelled_ones_leak_noth
             await asyncio.gather(*(request(True) for _ in range(slots)))
 
     simulate(story)
+
+
+def test_an_urgent_key_does_not_wait_for_the_routine_keys_of_other_controllers():
+    async def story():
+        done = []
+
+        async def reconcile(key):
+            for _ in range(20 if key == "urgent" else 0):
+                await asyncio.sleep(0)
+            done.append(key)
+
+        controllers = [Controller("member", reconcile) for _ in range(50)]
+        for controller in controllers:
+            for number in range(20):
+                controller.add(number, priority=-1)
+        controllers[0].add("urgent")
+        tasks = [asyncio.create_task(controller.run()) for controller in controllers]
+        while len(done) < 1001:
+            await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+        assert done.index("urgent") < 50
+
+    simulate(story)

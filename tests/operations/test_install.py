@@ -46,7 +46,7 @@ async def installed(client):
     return {
         (resource.kind, obj["metadata"]["name"]): obj["metadata"]
         for resource in (NAMESPACES, CRDS, ADMISSION_POLICIES, ADMISSION_POLICY_BINDINGS)
-        for obj in await client.list(resource, labels=INSTALLED)
+        for obj in await client.list(resource, labels=f"{INSTALLED},!karmada.io/managed")
     }
 
 

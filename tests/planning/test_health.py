@@ -81,3 +81,9 @@ def test_taint_policies_act_oldest_first(ready, had, policies, has):
     ]
     after = with_policy_taints(cluster(ready, *["down"] * had), parse(stored[::-1], list[TaintPolicy]), NOON)
     assert bool(after.spec.taints) == has
+
+
+def test_one_failed_probe_after_a_restart_does_not_unready_a_cluster():
+    damper = Damper(MemberSettings(), was_ready=True)
+    damper.observe(Verdict(False, "", ""), 0)
+    assert damper.verdict.ready

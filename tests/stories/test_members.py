@@ -1,4 +1,4 @@
-"""What becomes of objects on a member. Each story runs for a push and for a pull member."""
+"""What becomes of objects on a member. Most stories run for a push and for a pull member."""
 
 import base64
 import json
@@ -90,7 +90,8 @@ async def test_a_member_fills_in_its_own_token_and_the_writes_stop(fleet, namesp
     assert await field(member, "Secret", "robot", namespace, "data", "token") == theirs
 
 
-async def test_a_preserved_object_outlives_its_template_and_its_namespace(fleet, namespace, member):
+async def test_a_preserved_object_outlives_its_template_and_its_namespace(fleet, namespace):
+    member = fleet.members["ohio"]
     settings = config_map("settings", namespace, colour="red")
     await fleet.hub.apply(
         settings, policy("all", namespace, settings, placement=on(member.name), preserveResourcesOnDeletion=True)

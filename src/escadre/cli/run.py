@@ -1,5 +1,7 @@
 """`escadre run` and `escadre agent`."""
 
+import importlib
+import sys
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
@@ -67,6 +69,7 @@ def run(
     listen: Listen = "",
 ) -> None:
     """Run the control plane against a hub, until it is stopped. Several may run at once."""
+    _spare_rich()
     from escadre.hub.settings import HubSettings
     from escadre.member.settings import MemberSettings
     from escadre.operations.run import Settings, run_control_plane
@@ -106,6 +109,7 @@ def agent(
     listen: Listen = "",
 ) -> None:
     """Serve a member that `escadre register` has registered, until it is stopped. A second one stands by."""
+    _spare_rich()
     from escadre.member.engine import member_client
     from escadre.member.settings import MemberSettings
     from escadre.operations.agent import AgentSettings, run_agent
@@ -120,6 +124,14 @@ def agent(
             await run_agent(member, AgentSettings(members, renew_after), process)
 
     _serve(serve_member, identity, lease_duration, listen)
+
+
+def _spare_rich() -> None:
+    """structlog imports rich if it can, for tracebacks that a server must not print. That costs several MiB."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        importlib.import_module("structlog")
+        del sys.modules["rich"]
 
 
 def _serve(work: Callable[["Process"], Awaitable[None]], identity: str, lease_duration: int, listen: str) -> None:

@@ -21,11 +21,11 @@ from escadre.kube.events import Recorder, Subject
 log = structlog.get_logger()
 
 
-async def follow_hub(caches: Caches, interpreters: Interpreters, recorder: Recorder) -> None:
+async def follow_hub(caches: Caches, interpreters: Interpreters, recorder: Recorder, *, crd_labels: str = "") -> None:
     """Return once the interpreters have the hub's rules, and keep them current from then on."""
     customizations = caches.of(INTERPRETER_CUSTOMIZATIONS, InterpreterCustomization)
     webhooks = caches.of(INTERPRETER_WEBHOOKS, InterpreterWebhookConfiguration)
-    crds = caches.raw(CRDS)
+    crds = caches.raw(CRDS, labels=crd_labels)
     for informer in (customizations, webhooks, crds):
         await informer.wait_synced()
     interpreters.webhooks.find_service = partial(caches.client.find, SERVICES)

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import structlog
 
@@ -24,6 +25,8 @@ _RETRIES_PER_SECOND = 10
 _RETRY_BURST = 100
 _QUIET_RACES = 11  # a conflict that outlasts this many tries is no race
 
+_ROUTINE_TURNS: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
 
 class Retry(Exception):
     """A failure that already shows on the object: back off and try again, without logging it."""
@@ -40,6 +43,16 @@ def spawn(tasks: asyncio.TaskGroup, work: Coroutine[Any, Any, None]) -> asyncio.
     except RuntimeError as error:
         work.close()
         raise Retry(error) from None
+
+
+async def _routine_turn() -> None:
+    """Keys of negative priority start one at a time across all controllers.
+
+    After a restart, hundreds of workers would otherwise each check a settled object on every pass of the event loop,
+    and probes and urgent edits, which need many passes, would crawl.
+    """
+    async with _ROUTINE_TURNS.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+        await asyncio.sleep(0)
 
 
 def _is_race(error: BaseException) -> bool:
@@ -134,6 +147,8 @@ class Controller(Generic[K]):
             del self._due[key], self._since[key]
             self._running.add(key)
             try:
+                if place[0] > 0:
+                    await _routine_turn()
                 await self._reconcile(key)
                 self._failing.pop(key, None)
             except (Exception, asyncio.CancelledError) as error:

@@ -72,7 +72,7 @@ class ClusterMonitor:
         self._clusters = link.clusters
         self._client = client = link.client
         self._settings = settings
-        self._damper = Damper(settings)
+        self._damper = Damper(settings, was_ready=link.cluster.ready)
         self._collected = False  # whether a first try has ended; until then, True is not worth announcing
         self._version = ""
         self._collect_in = 0  # probes

@@ -32,10 +32,13 @@ async def probe(client: Client) -> Verdict:
 
 
 class Damper:
-    """The first probe counts at once. After that, readiness turns only on an unbroken run of contrary probes."""
+    """Readiness turns only on an unbroken run of contrary probes.
 
-    def __init__(self, settings: MemberSettings) -> None:
-        self.verdict: Verdict | None = None
+    The first probe counts at once, unless the cluster was Ready: a process that is busy starting can miss an answer.
+    """
+
+    def __init__(self, settings: MemberSettings, *, was_ready: bool = False) -> None:
+        self.verdict: Verdict | None = READY if was_ready else None
         self._settings = settings
         self._contrary_since: float | None = None
 

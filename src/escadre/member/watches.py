@@ -11,6 +11,7 @@ import msgspec
 from escadre.api import marks
 from escadre.dialects.objects import Key, Object, Ref, Resource, annotations_of, labels_of, ref_of
 from escadre.kube.client import Client
+from escadre.kube.controller import spawn
 from escadre.kube.errors import KubeError, NotFound
 from escadre.kube.informer import Informer
 
@@ -117,7 +118,7 @@ class Watches:
     def _start(self, resource: Resource) -> _Watch:
         informer = Informer(self._client, resource, compact, labels=f"{marks.MANAGED}=true", keep_managed_fields=True)
         informer.subscribe(self._announce)
-        task = self._tasks.create_task(informer.run(), name=f"watch managed {resource.plural}")
+        task = spawn(self._tasks, informer.run())
         watch = self._watches[resource] = _Watch(informer, task, time.monotonic())
         return watch
 

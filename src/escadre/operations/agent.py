@@ -28,6 +28,7 @@ from escadre.member.member import Member
 from escadre.member.settings import MemberSettings
 from escadre.member.works import index_works
 from escadre.operations.certificates import Pass, request_pass, store_pass, stored_pass
+from escadre.operations.install import INSTALLED
 from escadre.operations.membership import cluster_id
 from escadre.operations.terms import Process, serve_terms
 
@@ -85,7 +86,8 @@ async def _serve(member: Client, settings: AgentSettings, process: Process, leas
             clusters = caches.of(CLUSTERS, Cluster, fields=f"metadata.name={name}")
             works = caches.of(WORKS, Work, namespace=execution_namespace(name))
             index_works(works)
-            await follow_hub(caches, interpreters, recorder)
+            # Escadre's own CRDs are large, and teach an interpreter nothing.
+            await follow_hub(caches, interpreters, recorder, crd_labels=f"!{INSTALLED}")
             link = Link(
                 await _own_cluster(clusters, name, member), member, caches, clusters, works, interpreters, recorder
             )

@@ -1,4 +1,4 @@
-"""Results recorded from Karmada v1.18.2, through the plan command."""
+"""Results recorded from Karmada v1.18.2, through the plan command. Image hosts were renamed to example ones."""
 
 import json
 from pathlib import Path

@@ -23,6 +23,7 @@ from escadre.api.meta import now, parse, wire
 from escadre.dialects.objects import Key, Object, Ref, digest
 from escadre.kube.builtin import CRDS
 from escadre.kube.client import Client
+from escadre.kube.controller import spawn
 from escadre.kube.errors import AlreadyExists, KubeError, NotFound
 from escadre.kube.informer import Informer
 from escadre.member.engine import locate
@@ -129,7 +130,7 @@ class Records:
     def watch_if_served(self) -> None:
         if not self._watching and self._client.discovery.apis.exact(*_KIND[:2]):
             self._watching = True
-            self._tasks.create_task(self._informer.run(), name="watch appliedmanifestworks")
+            spawn(self._tasks, self._informer.run())
 
     async def find(self, work: str) -> Record | None:
         if not self._watching and await locate(self._client, _KIND) is None:

@@ -12,6 +12,7 @@ import msgspec
 
 from escadre.dialects.objects import Identity, Key, Object, Resource, key_of
 from escadre.kube.client import Client
+from escadre.kube.controller import spawn
 from escadre.kube.errors import NotFound
 from escadre.kube.informer import Informer
 from escadre.planning.manifestwork.options import Address
@@ -151,7 +152,7 @@ class Sightings:
                     self._handler(work, Place(resource, sighting.key).identity, None if new else old)
 
         informer.subscribe(announce)
-        task = self._tasks.create_task(informer.run(), name=f"watch listed {resource.plural}")
+        task = spawn(self._tasks, informer.run())
         return _Watch(scope, followers, informer, task, time.monotonic())
 
 

@@ -13,7 +13,7 @@ from escadre.api.manifestwork_marks import ORPHANED, WORK_FINALIZER, foreign_nam
 from escadre.dialects.objects import Identity, Key, Object, key_of
 from escadre.kube.builtin import NAMESPACES
 from escadre.kube.client import Client
-from escadre.kube.controller import Controller, Retry
+from escadre.kube.controller import Controller, Retry, spawn
 from escadre.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 from escadre.kube.events import Subject
 from escadre.kube.informer import Informer
@@ -73,7 +73,7 @@ class _Sync:
                 await self._namespaces.wait_synced()
             self._link.subscribe(self._revisit)
             self._records.watch_if_served()
-            self._tasks.create_task(self._reporter.queue.run())
+            spawn(self._tasks, self._reporter.queue.run())
             await self._queue.run()
         finally:
             for unsubscribe in subscriptions:
