@@ -81,7 +81,7 @@ async def namespace(servers):
     name = f"t{secrets.token_hex(4)}"
     await servers.hub.create(named("v1", "Namespace", name))
     yield name
-    # Emptying a namespace costs each server hundreds of requests. The members' are left; what was sent there still goes.
+    # Emptying a namespace costs each server hundreds of requests. The members' are left, without what was sent.
     for member in servers.members.values():
         with suppress(NotFound):
             await member.patch("Namespace", name, "", {"metadata": {"annotations": {KEEP_NAMESPACE: "true"}}})
