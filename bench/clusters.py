@@ -11,6 +11,7 @@ import sys
 import time
 from collections import Counter
 
+import msgspec
 import uvloop
 from propagation import fully_applied_template
 from rig import Sightings, bare_fleet, deployment, eventually, for_each, verdict, writes, writes_once_quiet
@@ -20,6 +21,7 @@ from escadre.api.binding import RESOURCE_BINDINGS
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.meta import parse
 from escadre.api.policy import PROPAGATION_POLICIES
+from escadre.api.work import WORKS
 from escadre.kube.builtin import DEPLOYMENTS, NAMESPACES, SECRETS
 from escadre.sandbox.lifecycle import CONTROL_PLANE, start_control_plane
 
@@ -74,6 +76,10 @@ async def main(clusters, templates):
                     flush=True,
                 )
 
+        work = (await hub.list(WORKS, f"karmada-es-{names[0]}"))[0]
+        print(
+            f"a Work has {len(msgspec.json.encode(work))} bytes; {rig.process().num_fds()} files are open", flush=True
+        )
         cpu = rig.cpu_seconds()
         await asyncio.sleep(IDLE_SECONDS)
         idle = (rig.cpu_seconds() - cpu) / IDLE_SECONDS

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import resource
 import signal
 import sys
 from collections.abc import Coroutine
@@ -29,6 +30,10 @@ def serve(work: Coroutine[Any, Any, None]) -> None:
     )
     # The caches are many small objects without cycles, which the default thresholds would scan over and over.
     gc.set_threshold(20_000, 20, 50)
+    # Each member takes several connections, and the usual soft limit would stop at about a hundred members.
+    with contextlib.suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     run(_until_signalled(work))
 
 
