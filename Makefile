@@ -5,12 +5,15 @@ SEEDS ?= 1-10
 # The tests start hundreds of processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos
+.PHONY: demo test test-all lint bench chaos
 
 demo: $(READY)
 	@$(BIN)/escadre demo
 
 test: $(READY)
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-all: $(READY)
 	$(BIN)/pytest $(ARGS)
 
 lint: $(READY)

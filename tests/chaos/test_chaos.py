@@ -193,6 +193,7 @@ async def test_the_fleet_ends_up_as_asked_and_nothing_wanted_was_ever_lost(fleet
         await run.check_silence()
 
 
+@pytest.mark.slow
 async def test_the_suite_notices_when_a_safety_rule_is_taken_out(fleet, namespace, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "mutant"), prepend=os.pathsep)
     async with chaos(fleet, namespace, tmp_path, 0) as run:

@@ -25,6 +25,7 @@ async def home(tmp_path):
     await command(*ESCADRE, "down", "--purge", "--dir", tmp_path / "sandbox")
 
 
+@pytest.mark.slow
 async def test_a_fleet_of_the_oldest_version_upgrades_in_place_and_no_member_is_written(home, tmp_path):
     found = await command("git", "-C", ROOT, "log", "--format=%H", f"--grep=^{OLDEST}$", check=False)
     if not found.out:
@@ -50,6 +51,7 @@ async def test_a_fleet_of_the_oldest_version_upgrades_in_place_and_no_member_is_
         await fleet.close()
 
 
+@pytest.mark.slow
 async def test_after_the_hub_is_restored_from_a_snapshot_members_keep_their_objects(home, spare, namespace):
     async def etcdctl(*args):
         await command("env", "-C", home, await etcdctl_binary(print), "snapshot", *args)

@@ -75,6 +75,7 @@ async def test_members_are_shared_and_a_survivor_takes_over_after_sigterm_and_af
     await caught_up(fleet, namespace)
 
 
+@pytest.mark.slow
 async def test_a_paused_process_that_wakes_up_undoes_nothing(fleet, namespace, second):
     first = fleet.control_plane
     await first.restart(BRIEF)

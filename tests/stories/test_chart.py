@@ -33,6 +33,7 @@ async def helm_on(helm, tmp_path, namespace):
 
 
 @pytest.mark.parametrize("mode", ["hub", "controlPlane", "agent"])
+@pytest.mark.slow
 async def test_the_chart_lints_and_its_pods_are_admitted_as_restricted(fleet, namespace, helm_on, mode):
     tokyo = fleet.members["tokyo"]
     await eventually(lambda: tokyo.get("Namespace", namespace))

@@ -161,6 +161,7 @@ async def test_two_writers_of_eviction_tasks_lose_nothing(fleet, namespace, tain
     assert (await tasks(fleet, namespace))["ohio"]["producer"] == "them"
 
 
+@pytest.mark.slow
 async def test_evictions_keep_to_one_overall_rate(fleet, namespace, taint):
     templates = [config_map(f"map-{n}", namespace) for n in range(4)]
     await fleet.hub.apply(*templates, policy("all", namespace, *templates, placement=one_of("paris", "tokyo")))

@@ -135,6 +135,7 @@ async def test_a_work_that_is_merely_missing_deletes_nothing_until_its_record_is
 
 
 @pytest.mark.parametrize("leaving", ["cleanly", "keeping", "without credentials", "without rights"])
+@pytest.mark.slow
 async def test_a_cluster_takes_its_works_and_their_namespace_along(fleet, spare, namespace, leaving):
     name, hub = f"c{namespace}", fleet.hub
     await fleet.escadre("join", name, "--cluster-kubeconfig", spare.kubeconfig)

@@ -3,6 +3,8 @@
 import base64
 import json
 
+import pytest
+
 from harness.definitions import define, definition, instance
 from harness.manifests import config_map, deployment, named, on, policy
 from harness.observing import binding_condition, caught_up, condition, event, field, fully_applied, works
@@ -90,6 +92,7 @@ async def test_a_member_fills_in_its_own_token_and_the_writes_stop(fleet, namesp
     assert await field(member, "Secret", "robot", namespace, "data", "token") == theirs
 
 
+@pytest.mark.slow
 async def test_a_preserved_object_outlives_its_template_and_its_namespace(fleet, namespace):
     member = fleet.members["ohio"]
     settings = config_map("settings", namespace, colour="red")

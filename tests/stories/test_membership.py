@@ -47,6 +47,7 @@ async def test_a_cluster_joins_gets_work_and_leaves_without_its_namespaces(fleet
     await eventually(lambda: fleet.replicas_of("web", namespace), equals={"paris": 4})
 
 
+@pytest.mark.slow
 async def test_a_hand_written_cluster_works_and_can_leave_its_workloads_running(fleet, spare, namespace, name):
     reference = {"namespace": "karmada-cluster", "name": name}
     spec = {"syncMode": "Push", "apiEndpoint": spare.server, "secretRef": reference}
@@ -68,6 +69,7 @@ async def test_a_hand_written_cluster_works_and_can_leave_its_workloads_running(
     await fleet.hub.delete("Secret", name, "karmada-cluster")
 
 
+@pytest.mark.slow
 async def test_force_finishes_where_the_member_never_confirms(fleet, spare, namespace, name):
     await fleet.escadre("join", name, "--cluster-kubeconfig", spare.kubeconfig)
     settings = config_map("settings", namespace)
@@ -82,6 +84,7 @@ async def test_force_finishes_where_the_member_never_confirms(fleet, spare, name
     assert await spare.get("ConfigMap", "settings", namespace)
 
 
+@pytest.mark.slow
 async def test_each_mistake_gets_one_plain_message_and_leaves_nothing(fleet, spare, namespace, tmp_path):
     def kubeconfig(stem, server, token):
         path = tmp_path / stem

@@ -66,6 +66,7 @@ async def test_a_member_registers_serves_and_leaves(fleet, spare, namespace):
     await eventually(lambda: fleet.hub.list("ClusterRoleBinding", labels=f"{agents.AGENT}={name}"), equals=[])
 
 
+@pytest.mark.slow
 async def test_a_bad_token_a_wrong_hash_and_a_taken_name_are_each_refused(fleet, spare):
     good = await register_command(fleet, spare, "newcomer")
     for command, cause in [

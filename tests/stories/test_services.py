@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from escadre.api.meta import parse, wire
 from escadre.api.work import WORKS, Work
 from escadre.dialects.objects import Key
@@ -228,6 +230,7 @@ async def test_a_service_that_is_missing_and_a_cluster_that_is_unknown_are_named
     assert "cannot be changed" in refused.err
 
 
+@pytest.mark.slow
 async def test_a_fleet_that_exports_nothing_watches_no_slices(fleet, namespace, tmp_path):
     for kind in ("mcs", "svcex", "svcim", "EndpointSlice"):
         await eventually(lambda kind=kind: fleet.hub.list(kind), equals=[], timeout=60)

@@ -185,6 +185,7 @@ async def test_other_mistakes_in_a_policy(fleet, namespace, spec, cause, words):
     assert words in found["message"] + found["remedy"]
 
 
+@pytest.mark.slow
 async def test_a_name_that_is_not_there_gets_a_suggestion(fleet, namespace):
     name = f"web-{namespace}"
     await fleet.hub.apply(deployment(name, namespace))
@@ -211,6 +212,7 @@ async def test_a_secrets_values_never_show(fleet, namespace):
     assert not any(value in told for value in ("aHVudGVyMg", "hunter2", "c3dvcmRmaXNo", "swordfish"))
 
 
+@pytest.mark.slow
 async def test_a_tenant_gets_an_answer_and_the_rights_that_would_add_to_it(fleet, namespace, tmp_path):
     web = deployment("web", namespace)
     await fleet.hub.apply(web, policy("web", namespace, web, placement=on("paris")))
