@@ -3,10 +3,12 @@
     python bench/dependencies.py [--unrelated 1000] [--edits 100]
 
 Each unrelated Deployment is in the same namespace and carries a ConfigMap of its own.
+A machine's speed drifts, so times are taken over those of a direct write to the member, made between the edits.
 Exits 1 if an edit then takes half as long again, or half as much CPU again, or more writes.
 """
 
 import argparse
+import asyncio
 import statistics
 import sys
 import time
@@ -30,6 +32,8 @@ from escadre.kube.builtin import CONFIG_MAPS, DEPLOYMENTS
 async def main(unrelated, edits):
     async with bare_fleet("--members", 1) as rig:
         hub, namespace = rig.hub, await new_namespace(rig.hub)
+        (member,) = rig.members.values()
+        await member.create(CONFIG_MAPS, {"metadata": {"name": "floor", "namespace": "default"}})
         await divide_deployments(hub, namespace, propagateDeps=True)
 
         async def add(name):
@@ -38,15 +42,21 @@ async def main(unrelated, edits):
             await hub.create(DEPLOYMENTS, deployment(name, namespace, envFrom=[{"configMapRef": {"name": name}}]))
 
         async def cost(label):
-            before, cpu, waits = await writes_once_quiet(hub), rig.cpu_seconds(), []
+            before, cpu, waits, floors = await writes_once_quiet(hub), rig.cpu_seconds(), [], []
             for mark in (f"{label}-{n}" for n in range(edits)):
                 began = time.monotonic()
                 await hub.patch(CONFIG_MAPS, Key(namespace, "edited"), {"data": {"edit": mark}})
                 waits.append((await seen.everywhere([mark]))[mark] - began)
+                await asyncio.sleep(0.1)  # for the edit's status writes, which would slow the next measurement
+                began = time.monotonic()
+                await member.patch(CONFIG_MAPS, Key("default", "floor"), {"data": {"edit": mark}})
+                floors.append(time.monotonic() - began)
             spent = (await writes_once_quiet(hub) - before).total()
             result = statistics.median(waits) * 1000, (rig.cpu_seconds() - cpu) * 1000 / edits, spent / edits
             print("{:<10} per edit: {:.1f} ms to arrive, {:.1f} ms of CPU, {:.2f} hub writes".format(label, *result))
-            return result
+            floor = statistics.median(floors) * 1000
+            print(f"{'':<10} a direct write takes {floor:.1f} ms")
+            return result[0] / floor, result[1] / floor, result[2]
 
         async with Sightings(rig.members.values(), CONFIG_MAPS, namespace, lambda obj: obj["data"]["edit"]) as seen:
             await add("edited")
