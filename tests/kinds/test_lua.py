@@ -253,7 +253,7 @@ async def test_all_dependency_scripts_run_and_their_answers_are_united(lua):
         ("ConfigMap", "shop", "b"),
         ("Secret", "shop", "a"),
     ]
-    assert await lua.problems() == []
+    assert lua.problems() == []
 
 
 async def test_problems_are_known_at_once_and_nothing_falls_through(interpreters):
@@ -267,7 +267,7 @@ async def test_problems_are_known_at_once_and_nothing_falls_through(interpreters
             customization("a", replicaResource="function GetReplicas() return 1 // 2 end"),
         )
     assert changed == [("example.com/v1", "Widget")]
-    problems = await interpreters.problems()
+    problems = interpreters.problems()
     assert [(found.name, found.reason) for found in problems] == [("a", "InvalidScript"), ("b", "DuplicateScript")]
     with pytest.raises(InterpreterError, match="customization a: syntax error: script:1"):
         await interpreters.replicas(WIDGET)

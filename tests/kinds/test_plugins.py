@@ -91,7 +91,7 @@ async def test_a_faulty_plugin_fails_only_its_question(installed, monkeypatch):
 async def test_a_plugin_that_does_not_load_is_reported_and_stops_only_its_kind(installed):
     absent, odd, misnamed = ("Gadget.v1.example.com", "absent:X"), ("Pod.v1", "json:loads"), ("widget", "unread:X")
     interpreters = installed(absent, odd, misnamed, WIDGET, WIDGET)
-    assert {problem.name: problem.reason for problem in await interpreters.problems()} == {
+    assert {problem.name: problem.reason for problem in interpreters.problems()} == {
         **dict.fromkeys(("absent:X", "json:loads", "unread:X"), "LoadFailed"),
         WIDGET[1]: "Duplicate",
     }

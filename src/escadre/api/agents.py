@@ -1,7 +1,6 @@
 """Who a pull member's agent is on the hub, and all that it may do there."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import msgspec
 
@@ -10,6 +9,7 @@ from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.config import INTERPRETER_CUSTOMIZATIONS, INTERPRETER_WEBHOOKS
 from escadre.api.manifestwork import MANIFEST_WORKS
 from escadre.api.names import CLUSTER_NAMESPACE, execution_namespace
+from escadre.api.rbac import grant, rbac_subject, rule
 from escadre.api.work import WORKS
 from escadre.dialects.objects import Object
 
@@ -27,7 +27,6 @@ GROUP = "escadre.io/agent-group"
 REQUEST = "escadre.io/registration"  # on a Cluster: the uid of the request that registered it
 APPLICATION = "escadre.io/application"
 
-_RBAC = "rbac.authorization.k8s.io"
 _READ = ("get", "list", "watch")
 
 
@@ -52,26 +51,6 @@ def token_group(cluster: str) -> str:
 
 def renewal_name(cluster: str) -> str:
     return f"escadre-agent-{cluster}"
-
-
-def grant(name: str, namespace: str, subject: Object, rules: Sequence[Object], **metadata: Any) -> list[Object]:
-    """A role and its binding; cluster-wide if the namespace is empty."""
-    kind = "Role" if namespace else "ClusterRole"
-    head = {
-        "apiVersion": f"{_RBAC}/v1",
-        "metadata": {"name": name, **({"namespace": namespace} if namespace else {}), **metadata},
-    }
-    binding = {"roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name}, "subjects": [subject]}
-    return [{**head, "kind": kind, "rules": list(rules)}, {**head, "kind": f"{kind}Binding", **binding}]
-
-
-def rule(group: str, resources: Sequence[str], verbs: Sequence[str], name: str = "") -> Object:
-    named = {"resourceNames": [name]} if name else {}
-    return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs), **named}
-
-
-def rbac_subject(kind: str, name: str) -> Object:
-    return {"apiGroup": _RBAC, "kind": kind, "name": name}
 
 
 def rights_of(cluster: Cluster) -> Iterator[Object]:

@@ -15,9 +15,9 @@ from escadre.api import (
     tainting,
     work,
 )
-from escadre.api.manifestwork_rules import MANIFEST_WORK_RULES
 from escadre.api.meta import Stored
 from escadre.api.rules.clusters import CLUSTER_RULES, TAINT_POLICY_RULES
+from escadre.api.rules.manifestwork import MANIFEST_WORK_RULES
 from escadre.api.rules.overriding import CLUSTER_OVERRIDE_RULES, OVERRIDE_RULES
 from escadre.api.rules.propagation import CLUSTER_POLICY_RULES, POLICY_RULES
 from escadre.api.rules.rule import Rule

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from escadre.api.agents import SIGNER, grant, rbac_subject, rule
+from escadre.api.agents import SIGNER
 from escadre.api.catalog import SERVED
 from escadre.api.names import CLUSTER_NAMESPACE, SYSTEM_NAMESPACE
+from escadre.api.rbac import grant, rbac_subject, rule
 from escadre.dialects.objects import Object
 
 CONTROL_PLANE = "escadre:control-plane"

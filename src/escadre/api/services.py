@@ -14,6 +14,8 @@ MULTI_CLUSTER_SERVICES = Resource(
     "networking.karmada.io", "v1alpha1", "multiclusterservices", "MultiClusterService", True
 )
 
+SERVICE_NAME = "kubernetes.io/service-name"  # the label that ties an EndpointSlice to its Service
+
 Port = Annotated[Int32, doc("The port's number.", minimum=1, maximum=65535)]
 
 
@@ -69,6 +71,10 @@ class ServiceImport(Stored, frozen=True, kw_only=True):
 
     spec: Annotated[ImportSpec | None, doc("What the derived Service is like.")] = None
     status: Annotated[ImportStatus, doc("What other tools report.")] = ImportStatus()
+
+
+def derived_name(service_import: str) -> str:
+    return f"derived-{service_import}"
 
 
 class NamedCluster(Model, frozen=True, kw_only=True):

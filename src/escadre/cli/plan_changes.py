@@ -11,7 +11,7 @@ from escadre.cli.plan_text import Line
 from escadre.dialects.objects import Ref
 from escadre.operations.plan.outcome import ClusterChange, Difference, LivePlan, Move, ResourcePlan, RolloutPlan
 from escadre.planning.overrides import HIDDEN
-from escadre.planning.scheduling.decision import counted
+from escadre.wording import counted
 
 _ACTIONS = {
     "create": ("+ create ", "good"),

@@ -13,7 +13,7 @@ import typer
 from escadre.dialects.documents_yaml import write_yaml
 from escadre.operations.plan.outcome import Delivery, LeftOut, Plan, ResourcePlan
 from escadre.planning.overrides import HIDDEN, Change
-from escadre.planning.scheduling.decision import counted
+from escadre.wording import counted
 
 Line = list[tuple[str, str]]
 """Pieces of text, each with its tone."""

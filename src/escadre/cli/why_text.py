@@ -8,8 +8,8 @@ from escadre.cli.screen import Line, Piece, Tone
 from escadre.operations.insight.cells import CELL_STATES, State
 from escadre.operations.insight.standing import PHASE_STATES
 from escadre.operations.insight.story import ClusterStory, Finding, Story
-from escadre.planning.affinity import listed
 from escadre.planning.overrides import HIDDEN, Change
+from escadre.wording import listed
 
 STATE_TONES: dict[State, Tone] = {
     "Failing": "bold red",

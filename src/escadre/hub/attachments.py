@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from escadre.api import marks
 from escadre.api.binding import Binding, Dependency, TargetCluster
 from escadre.api.meta import wire
-from escadre.api.services import SERVICE_IMPORTS
+from escadre.api.services import SERVICE_IMPORTS, derived_name
 from escadre.api.work import Work
 from escadre.dialects.objects import GroupKind, Identity, Key, Object, group_of, labels_of, ref_of
 from escadre.dialects.selectors import SelectorError, selector_problems
@@ -26,7 +26,6 @@ from escadre.planning.dependencies import (
     readable_dependencies,
     with_parents,
 )
-from escadre.planning.endpoints import derived_name
 from escadre.planning.matching import matches
 from escadre.planning.placing import is_provisional, unplaced
 from escadre.planning.rendering import binding_of

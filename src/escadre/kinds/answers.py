@@ -10,6 +10,7 @@ from escadre.dialects.objects import Object, dig
 from escadre.dialects.quantities import QuantityError, parse_quantity
 from escadre.dialects.selectors import selector_problems
 from escadre.kinds.rules import InterpreterError, Needed, Replicas
+from escadre.wording import listed
 
 MAX_REPLICAS = 2**31 - 1
 MAX_DEPENDENCIES = 1000
@@ -86,8 +87,7 @@ def dependencies(answer: Any, template: Object) -> list[Needed]:
         raise InterpreterError(f"{len(answer)} dependencies are more than {MAX_DEPENDENCIES}; use a labelSelector")
     faults = [f"dependencies[{index}]{fault}" for index, entry in enumerate(answer) for fault in _faults(entry)]
     if faults:
-        more = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
-        raise InterpreterError("; ".join(faults[:_FAULTS_SHOWN]) + more)
+        raise InterpreterError(listed(faults, _FAULTS_SHOWN, "; "))
     needed = []
     for entry in answer:
         fields = {"apiVersion": entry["apiVersion"], "kind": entry["kind"]}

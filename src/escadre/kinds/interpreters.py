@@ -91,11 +91,8 @@ class Interpreters:
         self._handlers.append(handler)
         return lambda: self._handlers.remove(handler)
 
-    async def problems(self) -> list[Problem]:
+    def problems(self) -> list[Problem]:
         """Scripts that do not compile or are shadowed, and plug-ins that did not load."""
-        return self.known_problems()
-
-    def known_problems(self) -> list[Problem]:
         return [*self._scripts.problems, *self._plugins.problems]
 
     async def close(self) -> None:

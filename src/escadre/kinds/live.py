@@ -35,7 +35,7 @@ async def follow_hub(caches: Caches, interpreters: Interpreters, recorder: Recor
     def report_problems() -> None:
         before = reported.copy()
         reported.clear()
-        for problem in interpreters.known_problems():
+        for problem in interpreters.problems():
             on_hub = problem.kind == INTERPRETER_CUSTOMIZATIONS.kind
             stored = customizations.get(Key("", problem.name)) if on_hub else None
             uid = stored.metadata.uid if stored else ""

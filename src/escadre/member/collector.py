@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from escadre.api import marks
 from escadre.api.meta import wire
 from escadre.api.names import execution_namespace, work_names
-from escadre.api.services import SERVICE_EXPORTS
+from escadre.api.services import SERVICE_EXPORTS, SERVICE_NAME
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, Resource, dig, key_of, labels_of, ref_of
 from escadre.kube.builtin import ENDPOINT_SLICES
@@ -19,7 +19,7 @@ from escadre.kube.informer import Informer
 from escadre.member.link import Link
 from escadre.member.manifests import refs_of
 from escadre.planning import endpoints
-from escadre.planning.endpoints import DISPATCHER, IMPORTER, SERVICE_NAME, SLICE_MANAGER, Mechanism
+from escadre.planning.endpoints import DISPATCHER, IMPORTER, SLICE_MANAGER, Mechanism
 
 BY_ROLE = "member/services"
 

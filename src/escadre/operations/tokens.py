@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import serialization
 
 from escadre.api import agents
 from escadre.api.meta import now, wire
+from escadre.api.rbac import grant, rbac_subject, rule
 from escadre.dialects.objects import Key
 from escadre.errors import EscadreError
 from escadre.kube.builtin import CONFIG_MAPS, SECRETS
@@ -71,13 +72,11 @@ async def create_token(hub: Client, *, lifetime: timedelta, cluster: str = "") -
 
 async def _open_registration(hub: Client) -> None:
     """Publish the hub's CA, and let tokens ask for certificates. A hub without pull members has neither."""
-    asking = agents.rule("certificates.k8s.io", ["certificatesigningrequests"], ["create", "get"])
-    reading = agents.rule("", ["configmaps"], ["get"], CLUSTER_INFO.name)
+    asking = rule("certificates.k8s.io", ["certificatesigningrequests"], ["create", "get"])
+    reading = rule("", ["configmaps"], ["get"], CLUSTER_INFO.name)
     for obj in (
-        *agents.grant("escadre:register", "", agents.rbac_subject("Group", agents.BOOTSTRAPPERS), [asking]),
-        *agents.grant(
-            "escadre:cluster-info", CLUSTER_INFO.namespace, agents.rbac_subject("User", "system:anonymous"), [reading]
-        ),
+        *grant("escadre:register", "", rbac_subject("Group", agents.BOOTSTRAPPERS), [asking]),
+        *grant("escadre:cluster-info", CLUSTER_INFO.namespace, rbac_subject("User", "system:anonymous"), [reading]),
     ):
         await hub.apply(await hub.discovery.resource(obj["apiVersion"], obj["kind"]), obj)
     cluster = {"server": hub.endpoint.server, "certificate-authority-data": hub.endpoint.ca.encode()}

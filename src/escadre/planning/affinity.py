@@ -1,7 +1,6 @@
 """Cluster affinities: which clusters one admits, and why it refuses the others."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 import msgspec
@@ -10,8 +9,8 @@ from escadre.api.cluster import Cluster
 from escadre.api.meta import LabelSelector, wire
 from escadre.api.placement import ClusterAffinity, FieldRequirement
 from escadre.dialects.selectors import holds, selector_problems
+from escadre.wording import listed
 
-_MAX_LISTED = 5
 _MISMATCH = "cluster(s) did not match the placement cluster affinity constraint"
 
 
@@ -78,12 +77,6 @@ def affinity_rules(affinity: ClusterAffinity | None, path: str = "clusterAffinit
     if affinity.field_selector:
         for index, term in enumerate(affinity.field_selector.match_expressions):
             yield _field_rule(term, f"{path}.fieldSelector.matchExpressions[{index}]")
-
-
-def listed(values: Collection[str], limit: int = _MAX_LISTED, separator: str = ", ") -> str:
-    """The first few values, and how many more there are."""
-    shown = separator.join(islice(values, limit))
-    return shown if len(values) <= limit else f"{shown}{separator}and {len(values) - limit} more"
 
 
 def _label_rules(selector: LabelSelector, path: str) -> Iterator[Rule[S]]:

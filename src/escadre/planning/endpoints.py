@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.names import cluster_of
-from escadre.api.services import MULTI_CLUSTER_SERVICES
+from escadre.api.services import MULTI_CLUSTER_SERVICES, SERVICE_NAME, derived_name
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, dig, digest
 from escadre.kinds.stripping import strip
 from escadre.planning.overrides import Overridden
 from escadre.planning.rendering import carrier
 
-SERVICE_NAME = "kubernetes.io/service-name"
 SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"
 IMPORTER = "endpointslice-controller.karmada.io"
 DISPATCHER = "endpointslice-dispatch-controller.karmada.io"
@@ -49,10 +48,6 @@ class Mechanism(Enum):
 
 def is_report(work: Work) -> bool:
     return marks.REPORT in work.metadata.labels
-
-
-def is_dispatched(work: Work) -> bool:
-    return marks.PROVIDER in work.metadata.annotations and not is_report(work)
 
 
 def is_marker(work: Work) -> bool:
@@ -113,10 +108,6 @@ def with_mechanisms(report: Work, service: Key, wanting: Collection[Mechanism]) 
         labels |= each.labels(service)
     added = sorted({each.finalizer for each in wanting} - set(metadata.finalizers))
     return replace(report, metadata=replace(metadata, labels=labels, finalizers=(*metadata.finalizers, *added)))
-
-
-def derived_name(name: str) -> str:
-    return f"derived-{name}"
 
 
 def copy_names(prefix: str, report: Work, found: Object) -> list[str]:

@@ -17,7 +17,8 @@ from escadre.api.rollout import (
     RolloutStatus,
     Stage,
 )
-from escadre.planning.affinity import admits, listed
+from escadre.planning.affinity import admits
+from escadre.wording import listed
 
 HISTORY = 10
 LAST_STAGE = Stage(name="(others)")

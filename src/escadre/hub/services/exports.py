@@ -3,7 +3,7 @@
 from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.names import cluster_of
-from escadre.api.services import SERVICE_EXPORTS
+from escadre.api.services import SERVICE_EXPORTS, SERVICE_NAME, derived_name
 from escadre.api.work import Work
 from escadre.dialects.objects import Identity, Key, Object, annotations_of, key_of, labels_of
 from escadre.hub.services.reports import Reports
@@ -15,7 +15,7 @@ from escadre.kube.errors import Conflict, KubeError
 from escadre.kube.informer import Informer
 from escadre.planning import endpoints
 from escadre.planning.bindings import own_template, target_clusters
-from escadre.planning.endpoints import IMPORTER, SERVICE_NAME, SLICE_MANAGER, Mechanism
+from escadre.planning.endpoints import IMPORTER, SLICE_MANAGER, Mechanism
 
 
 class Exports:
@@ -84,9 +84,7 @@ class Exports:
 
 
 def _service_of(imported: Object) -> Key:
-    return Key(
-        key_of(imported).namespace, labels_of(imported).get(SERVICE_NAME, "").removeprefix(endpoints.derived_name(""))
-    )
+    return Key(key_of(imported).namespace, labels_of(imported).get(SERVICE_NAME, "").removeprefix(derived_name("")))
 
 
 def _report_of(imported: Object) -> Key:

@@ -1,5 +1,6 @@
 """Services, Ingresses and ServiceImports."""
 
+from escadre.api.services import SERVICE_NAME, derived_name
 from escadre.dialects.objects import Object, dig
 from escadre.kinds.fields import keep, pick
 from escadre.kinds.rules import Rollup, Rules
@@ -51,8 +52,8 @@ def _tls_secrets(ingress: Object) -> list[Object]:
 
 
 def _derived_service(service_import: Object) -> list[Object]:
-    name = f"derived-{service_import['metadata']['name']}"
-    selector = {"matchLabels": {"kubernetes.io/service-name": name}}
+    name = derived_name(service_import["metadata"]["name"])
+    selector = {"matchLabels": {SERVICE_NAME: name}}
     return [
         {"apiVersion": "v1", "kind": "Service", "name": name},
         {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "labelSelector": selector},

@@ -11,10 +11,10 @@ from escadre.api.binding import AggregatedStatus, Binding
 from escadre.api.rollout import RolloutStatus
 from escadre.dialects.objects import Object, dig
 from escadre.kinds.conditions import find, holds
-from escadre.planning.affinity import listed
 from escadre.planning.bindings import expected_clusters, holds_dispatch, target_clusters
 from escadre.planning.rollout import revision_for
 from escadre.planning.scheduling.candidates import is_workload
+from escadre.wording import listed
 
 State = Literal["Failing", "Unclaimed", "Suspended", "Progressing", "Healthy"]
 CellState = Literal[

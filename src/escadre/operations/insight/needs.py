@@ -11,10 +11,10 @@ from escadre.kinds.interpreters import Needed
 from escadre.operations.insight.cells import alike, cells_of, sentence
 from escadre.operations.insight.reader import Reader
 from escadre.operations.insight.story import DependencyStory, Finding, Level
-from escadre.planning.affinity import listed
 from escadre.planning.bindings import target_clusters
 from escadre.planning.dependencies import carries_dependencies, entry_matches, out_of_reach
 from escadre.planning.failover import reports
+from escadre.wording import listed
 
 
 class Need(NamedTuple):

@@ -14,12 +14,12 @@ from escadre.operations.insight.evidence import Evidence, why_down
 from escadre.operations.insight.spelling import closest
 from escadre.operations.insight.standing import scheduling_failure
 from escadre.operations.insight.story import ClusterStory, Finding, Level
-from escadre.planning.affinity import listed
 from escadre.planning.bindings import target_clusters
 from escadre.planning.placing import has_finished, peers_of, place, request_for, scheduling_suspended, why_not_ours
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.scheduling import Placed, Unplaced, Verdict, schedule, view
 from escadre.planning.scheduling.candidates import is_workload
+from escadre.wording import listed
 
 _TAINTS = "placement.clusterTolerations"
 _APIS = "Cluster status.apiEnablements"

@@ -9,7 +9,7 @@ from escadre.kube.client import Client
 from escadre.kube.discovery import Apis
 from escadre.operations.insight.reader import Reader, keys_of
 from escadre.operations.insight.spelling import closest
-from escadre.planning.affinity import listed
+from escadre.wording import listed
 
 
 class Absent(EscadreError):

@@ -19,9 +19,9 @@ from escadre.operations.insight.staging import rollout_findings, rollout_story
 from escadre.operations.insight.standing import totals, under_way
 from escadre.operations.insight.story import LEVELS, ClusterStory, EventStory, Finding, Story
 from escadre.operations.insight.targets import Target
-from escadre.planning.affinity import listed
 from escadre.planning.overrides import Overridden
 from escadre.planning.status import is_complete
+from escadre.wording import listed
 
 STOPPED = Finding(
     "problem",

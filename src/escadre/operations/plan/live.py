@@ -141,7 +141,7 @@ async def _plan_clusters(
 ) -> None:
     reach = Reach(reader, holdings, edits, world)
     await reach.find(without)
-    for problem in await world.interpreters.problems():
+    for problem in world.interpreters.problems():
         source = next((each.written for key, each in edits.items() if key[1::2] == (problem.kind, problem.name)), None)
         if source:
             (plan.errors if problem.reason == "InvalidScript" else plan.warnings).append(source.notice(str(problem)))

@@ -92,7 +92,7 @@ def _as_if_joined(cluster: Cluster, apis: tuple[ApiEnablement, ...]) -> Cluster:
 
 
 async def _report_interpreters(loaded: Loaded, interpreters: Interpreters) -> None:
-    for problem in await interpreters.problems():
+    for problem in interpreters.problems():
         sources = (each for key, each in loaded.objects.items() if (key.kind, key.name) == (problem.kind, problem.name))
         source = next(sources, None)
         notice = source.notice(str(problem)) if source else Notice(str(problem))

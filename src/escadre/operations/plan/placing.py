@@ -14,7 +14,6 @@ from escadre.kinds.automatic import definitions_of
 from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.world import World
 from escadre.planning import failover
-from escadre.planning.affinity import listed
 from escadre.planning.bindings import own_template, target_clusters, with_spec
 from escadre.planning.placing import (
     has_finished,
@@ -28,6 +27,7 @@ from escadre.planning.placing import (
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.scheduling import Placed, Promises, Unplaced, schedule, view
 from escadre.planning.scheduling.candidates import strategy_of
+from escadre.wording import listed
 
 
 def place_all(world: World, entries: Sequence[Entry]) -> None:

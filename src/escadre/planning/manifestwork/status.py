@@ -16,6 +16,7 @@ from escadre.api.meta import Condition, find_condition, with_condition
 from escadre.dialects.objects import Identity
 from escadre.planning.manifestwork.feedback import Feedback
 from escadre.planning.manifestwork.rules import COMPLETE, REASON_PREFIX, Verdict, roll_up
+from escadre.wording import listed
 
 APPLIED = "Applied"
 AVAILABLE = "Available"
@@ -24,8 +25,6 @@ FEEDBACK_SYNCED = "StatusFeedbackSynced"
 PRESENT = Verdict(True, "ResourceAvailable", "Resource is available")
 ABSENT = Verdict(False, "ResourceNotAvailable", "Resource is not available")
 NO_FEEDBACK = Verdict(True, "NoStatusFeedbackSynced", "")
-
-_NAMED_FAILURES = 5
 
 
 class Finding(NamedTuple):
@@ -127,8 +126,7 @@ def _applied(findings: Sequence[Finding], problems: Sequence[str], generation: i
     ]
     if not failures:
         return Verdict(True, "AppliedManifestWorkComplete", "Apply manifest work complete", generation)
-    more = f"; and {len(failures) - _NAMED_FAILURES} more" if len(failures) > _NAMED_FAILURES else ""
-    return Verdict(False, "AppliedManifestWorkFailed", "; ".join(failures[:_NAMED_FAILURES]) + more, generation)
+    return Verdict(False, "AppliedManifestWorkFailed", listed(failures, separator="; "), generation)
 
 
 def _available(findings: Sequence[Finding], generation: int) -> Verdict:

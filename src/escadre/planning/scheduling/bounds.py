@@ -5,8 +5,8 @@ import sys
 import msgspec
 
 from escadre.api.placement import Placement
-from escadre.planning.scheduling.decision import counted
 from escadre.planning.scheduling.views import ClusterView
+from escadre.wording import counted
 
 UNLIMITED = sys.maxsize
 SPREAD = "placement.spreadConstraints"

@@ -95,7 +95,3 @@ class Refusal(msgspec.Struct, frozen=True):
     reason: Reason
     rule: str
     problem: str
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

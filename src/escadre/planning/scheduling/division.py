@@ -7,8 +7,9 @@ from operator import attrgetter
 import msgspec
 
 from escadre.planning.scheduling.candidates import Candidate, Strategy, Task
-from escadre.planning.scheduling.decision import Refusal, counted
+from escadre.planning.scheduling.decision import Refusal
 from escadre.planning.scheduling.webster import apportion
+from escadre.wording import counted
 
 
 class Division(msgspec.Struct, frozen=True):

@@ -7,13 +7,14 @@ from itertools import islice
 from operator import attrgetter
 
 from escadre.dialects.quantities import format_quantity
-from escadre.planning.affinity import Rule, listed
+from escadre.planning.affinity import Rule
 from escadre.planning.scheduling.attempts import Attempt, Group, group_at
 from escadre.planning.scheduling.bounds import SPREAD, bounds_of
 from escadre.planning.scheduling.candidates import Candidate, Strategy, Task
 from escadre.planning.scheduling.capacity import Demand
-from escadre.planning.scheduling.decision import Refusal, Unplaced, Verdict, Verdicts, counted
+from escadre.planning.scheduling.decision import Refusal, Unplaced, Verdict, Verdicts
 from escadre.planning.scheduling.views import ClusterView
+from escadre.wording import counted, listed
 
 MAX_CLUSTERS_IN_MESSAGE = 10
 

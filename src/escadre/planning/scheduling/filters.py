@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from escadre.planning.affinity import Rule, listed
+from escadre.planning.affinity import Rule
 from escadre.planning.scheduling.bounds import Bound, bounds_of
 from escadre.planning.scheduling.candidates import Task
 from escadre.planning.scheduling.capacity import Demand, demand_of
 from escadre.planning.scheduling.views import ClusterView
 from escadre.planning.taints import describe_taint, untolerated
+from escadre.wording import listed
 
 
 def filters(task: Task) -> Iterator[Rule[ClusterView]]:

@@ -3,12 +3,12 @@
 import heapq
 from collections.abc import Sequence
 
-from escadre.planning.affinity import listed
 from escadre.planning.scheduling.bounds import Bound, bounds_of
 from escadre.planning.scheduling.candidates import Candidate, Task
-from escadre.planning.scheduling.decision import Refusal, counted
+from escadre.planning.scheduling.decision import Refusal
 from escadre.planning.scheduling.spread_groups import select_by_group
 from escadre.planning.scheduling.spread_search import search_selection
+from escadre.wording import counted, listed
 
 
 def select(task: Task, ranked: Sequence[Candidate]) -> Sequence[Candidate] | Refusal:
