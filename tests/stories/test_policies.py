@@ -59,6 +59,31 @@ async def test_nothing_is_sent_before_a_dependent_override_exists(fleet, namespa
     assert copies[0]["data"] == {"colour": "blue"}
 
 
+async def test_an_edit_that_waits_for_its_override_reaches_no_cluster_by_another_road(fleet, namespace):
+    async def colours():
+        copies = await fleet.copies("ConfigMap", "settings", namespace)
+        return {cluster: obj["data"]["colour"] for cluster, obj in copies.items()}
+
+    settings, pair = config_map("settings", namespace, colour="red"), on("paris", "tokyo")
+    await fleet.hub.apply(settings, policy("all", namespace, settings, placement=pair))
+    await fully_applied(fleet, "settings-configmap", namespace)
+    await fleet.hub.apply(policy("all", namespace, settings, placement=pair, dependentOverrides=["paint"]))
+    await event(fleet, namespace, "ApplyPolicyFailed", "paint")
+    await fleet.hub.apply(config_map("settings", namespace, colour="unpainted"))
+    await caught_up(fleet, namespace)
+
+    moved = [{"name": "paris"}, {"name": "ohio"}]
+    await fleet.hub.patch("rb", "settings-configmap", namespace, {"spec": {"clusters": moved}})
+    await binding_condition(fleet, "settings-configmap", namespace, "FullyApplied", "False")
+    entries = await field(fleet.hub, "rb", "settings-configmap", namespace, "status", "aggregatedStatus")
+    assert "no policy has let through" in entries[0]["appliedMessage"]
+    assert await colours() == {"paris": "red", "tokyo": "red"}
+
+    paint = {"plaintext": [{"operator": "replace", "path": "/data/colour", "value": "blue"}]}
+    await fleet.hub.apply(override("paint", namespace, settings, overriders=paint))
+    await eventually(colours, equals={"paris": "blue", "tokyo": "blue"})
+
+
 async def test_another_scheduler_chooses_the_clusters(fleet, namespace):
     web = deployment("web", namespace, replicas=3)
     await fleet.hub.apply(web, policy("web", namespace, web, schedulerName="mine", placement=weighted(paris=1)))

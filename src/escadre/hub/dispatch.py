@@ -18,7 +18,7 @@ from escadre.hub.works import delete_work, updated, work_id, work_keys, write_wo
 from escadre.kube.errors import AlreadyExists, Conflict, KubeError
 from escadre.kube.events import subject_of
 from escadre.planning.bindings import expected_clusters, own_template, purges_first, target_clusters, template_of
-from escadre.planning.claims import is_held_back
+from escadre.planning.claims import EDITS_WAIT, has_waiting_edits, is_held_back
 from escadre.planning.overrides import OverrideFailure
 from escadre.planning.rendering import WORK_MARKS, Source, binding_of, render_share, rendered_from, work_for, work_spec
 
@@ -46,9 +46,8 @@ class Dispatcher:
         else:
             await self._write(binding, template, staging, works, result)
         unwanted = works.keys() - expected_clusters(binding.spec)
-        if targets and not any(
-            name in targets and not work.deleting for name, work in hub.works_of(binding.key).items()
-        ):
+        replaced = any(name in targets and not work.deleting for name, work in hub.works_of(binding.key).items())
+        if (targets and not replaced) or EDITS_WAIT in result.waits.values():
             # No replacement could be made, or not yet, so the old copies are the only ones.
             unwanted &= purged
         await asyncio.gather(*(self.remove(binding, works[name]) for name in unwanted))
@@ -74,6 +73,7 @@ class Dispatcher:
         hub = self._hub
         source = Source(template, hub.overrides_for(ref_of(template).identity)) if template else None
         held_back = template is None or is_held_back(binding, template)
+        edits_wait = held_back and template is not None and has_waiting_edits(binding, template)
         changes: dict[str, tuple[Work | None, Work]] = {}
         for name in sorted(target_clusters(binding.spec)):
             cluster, stored = hub.cluster(name), works.get(name) or self._synced_namespace(template, name)
@@ -85,6 +85,9 @@ class Dispatcher:
                 try:
                     if staging is None:
                         unchanged = held_back and _rendered_from(stored) == rendered_from(binding, name)
+                        if edits_wait and not unchanged:
+                            result.waits[name] = EDITS_WAIT
+                            continue
                         wanted = await self._wanted(binding, source, cluster, stored, unchanged=unchanged)
                     else:
                         wanted = await self._staged(binding, source, cluster, stored, staging)

@@ -9,7 +9,7 @@ from escadre.api import marks
 from escadre.api.binding import Binding, EvictionTask
 from escadre.api.cluster import Cluster
 from escadre.api.meta import now
-from escadre.dialects.objects import Key
+from escadre.dialects.objects import Key, Object, ref_of
 from escadre.hub.evictions import Brake, Turnstile
 from escadre.hub.fleet import Fleet
 from escadre.hub.scheduler import Scheduler
@@ -19,6 +19,7 @@ from escadre.hub.stores import present
 from escadre.kube.controller import Controller
 from escadre.planning import failover
 from escadre.planning.bindings import with_spec
+from escadre.planning.claims import EDITS_WAIT, has_waiting_edits
 from escadre.planning.failover import CannotMove
 from escadre.planning.placing import has_finished, why_not_ours
 from escadre.planning.scheduling import Placed
@@ -41,6 +42,7 @@ class Failover:
         hub.bindings.subscribe(lambda _, new: self._consider(*present(new)))
         hub.clusters.subscribe(self._cluster_changed)
         hub.templates.subscribe_kinds(lambda kind: self._consider(*hub.bindings.lookup("kind", kind)))
+        hub.templates.subscribe(self._template_changed)
         fleet.subscribe(self._fleet_changed)
 
     def _consider(self, *bindings: Binding) -> None:
@@ -60,6 +62,10 @@ class Failover:
         if old and new and (old.spec.taints, old.ready) != (new.spec.taints, new.ready):
             self._consider(*self._hub.bindings.lookup("cluster", new.metadata.name))
             self._consider(*self._hub.bindings.lookup("leaving", new.metadata.name))
+
+    def _template_changed(self, _: Object | None, new: Object | None) -> None:
+        if self._stuck and new is not None:
+            self._consider(*self._hub.bindings.lookup("template", ref_of(new).identity))
 
     def _fleet_changed(self, _: bool) -> None:
         stuck, self._stuck = self._stuck, set()
@@ -85,7 +91,10 @@ class Failover:
         template = hub.template_for(stored)
         if template is not None and not has_finished(template):
             try:
-                draft = self._moved(draft, ready, moment)
+                moved = self._moved(draft, ready, moment)
+                if moved != draft and has_waiting_edits(stored, template):
+                    raise CannotMove(EDITS_WAIT)
+                draft = moved
             except CannotMove as obstacle:
                 self._stuck.add(key)
                 hub.warn(stored, "EvictWorkloadFromClusterFailed", f"it stays where it is: {obstacle}")

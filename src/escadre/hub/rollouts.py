@@ -17,7 +17,7 @@ from escadre.hub.revisions import rollout_of
 from escadre.hub.state import Hub, kind_of, subject, subjects
 from escadre.hub.stores import overwrite, present
 from escadre.planning.bindings import holds_dispatch, target_clusters
-from escadre.planning.claims import is_held_back
+from escadre.planning.claims import has_waiting_edits, is_held_back
 from escadre.planning.failover import APPLICATION_FAILURE
 from escadre.planning.rendering import Source, binding_of
 from escadre.planning.revisions import choose_rollout_policy, revision_digest, source_of
@@ -71,6 +71,8 @@ class Rollouts:
         policy = choose_rollout_policy(template, hub.rollout_policies.lookup("namespace", key.namespace))
         if policy is None:
             await self.discard(key)
+            return None
+        if not (rollout and rollout.status.history) and has_waiting_edits(binding, template):
             return None
         rollout = rollout or await self._create(binding)
         before = rollout.status

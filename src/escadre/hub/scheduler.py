@@ -17,6 +17,7 @@ from escadre.hub.state import Hub
 from escadre.hub.stores import present
 from escadre.kube.builtin import CRDS
 from escadre.planning.bindings import target_clusters, template_of
+from escadre.planning.claims import has_waiting_edits
 from escadre.planning.placing import (
     Placing,
     applied_placement,
@@ -102,8 +103,8 @@ class Scheduler:
     def _decide(self, binding: Binding, template: Object | None) -> Decision:
         if is_provisional(binding, self._hub.works_of(binding.key)):
             return Decision(unplaced(binding))
-        # Without the template no new copy could be made, so the ones that run must not be moved.
-        if template is None or why_not_ours(binding):
+        # Without the template as it was let through, no new copy could be made, so the ones that run must not be moved.
+        if template is None or why_not_ours(binding) or has_waiting_edits(binding, template):
             return Decision(without_clusters(binding, self._fleet.departing))
         if has_finished(template):
             return Decision(without_clusters(binding, self._fleet.departing), True)

@@ -8,6 +8,8 @@ from escadre.api.binding import Binding
 from escadre.api.policy import PropagationPolicy
 from escadre.dialects.objects import Key, Object, annotations_of, digest, labels_of
 
+EDITS_WAIT = "the template has edits that no policy has let through"
+
 _OURS = marks.CLAIM | {marks.DEFERRED}
 
 
@@ -78,8 +80,14 @@ def recorded_fingerprint(binding: Binding) -> Fingerprint | None:
 
 
 def is_held_back(binding: Binding, template: Object) -> bool:
-    """Whether the template has edits that no policy has let through."""
+    """Whether the binding has yet to follow a change of the template, if only of another tool's marks."""
     return recorded_fingerprint(binding) not in (None, fingerprint(template))
+
+
+def has_waiting_edits(binding: Binding, template: Object) -> bool:
+    """If so, the version that was let through is gone from the hub, and no manifest can be made without the edits."""
+    recorded = recorded_fingerprint(binding)
+    return recorded is not None and recorded.edits != fingerprint(template).edits
 
 
 def deferred(policy: PropagationPolicy, template: Object, binding: Binding | None, *, template_is_newer: bool) -> bool:
