@@ -86,3 +86,15 @@ def test_a_list_wins_even_if_a_restore_took_versions_back():
 def test_selectors_in_query_form(labels, fields, selected):
     obj = {"metadata": {"name": "a", "labels": {"a.io/team": "x", "size": "3"}}}
     assert selection(labels, fields)(obj) is selected
+
+
+def test_a_subscriber_to_one_value_of_an_index_hears_what_enters_it_and_what_leaves():
+    store, heard = Store("Thing", version_of), []
+    store.add_index("parity", lambda version: [version % 2])
+    relist(store, [state(1, 3)], 3)
+    unsubscribe = store.subscribe(lambda old, new: heard.append((old, new)), ("parity", 1))
+    for version in (4, 6, 7):
+        store.observe(state(1, version), deleted=False)
+    unsubscribe()
+    store.observe(state(1, 9), deleted=False)
+    assert heard == [(None, 3), (3, 4), (6, 7)]

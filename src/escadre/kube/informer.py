@@ -16,7 +16,7 @@ from escadre.kube.decoding import TooDeep, decode
 from escadre.kube.errors import ApiError, Gone, KubeError, NotFound, Unreachable, Unreadable, refusal
 from escadre.kube.metrics import WATCH_ERRORS
 from escadre.kube.selection import selection
-from escadre.kube.store import Snapshot, Store
+from escadre.kube.store import Handler, Snapshot, Store
 
 log = structlog.get_logger()
 
@@ -90,9 +90,12 @@ class Informer(Generic[T]):
     def any(self, name: str, value: Hashable) -> bool:
         return self._store.any(name, value)
 
-    def subscribe(self, handler: Callable[[T | None, T | None], object]) -> Callable[[], None]:
-        """Call `handler(old, new)` for what is cached, then for each change. It runs on the reading task: be quick."""
-        return self._store.subscribe(handler)
+    def subscribe(self, handler: Handler[T], *, only: tuple[str, Hashable] | None = None) -> Callable[[], None]:
+        """Call `handler(old, new)` for what is cached, then for each change. It runs on the reading task: be quick.
+
+        `only` names an index and one of its values, and spares the handler all that is not filed under it.
+        """
+        return self._store.subscribe(handler, only)
 
     def remember(self, obj: Object) -> T:
         """Hand a write's reply to the cache, which takes it unless it knows better. Gives the reply, parsed."""

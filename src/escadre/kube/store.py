@@ -31,6 +31,7 @@ class _Absence(NamedTuple):
 
 
 Snapshot = dict[Key, tuple[_Stamp, T | Unreadable]]
+Handler = Callable[[T | None, T | None], object]
 
 
 def _ordinal(version: str) -> int:
@@ -53,7 +54,8 @@ class Store(Generic[T]):
         self._position = 0
         self._replied_during_list: set[Key] | None = None
         self._indexes: dict[str, tuple[Callable[[T], Iterable[Hashable]], dict[Hashable, dict[Key, None]]]] = {}
-        self._handlers: tuple[Callable[[T | None, T | None], object], ...] = ()
+        self._handlers: dict[tuple[str, Hashable] | None, tuple[Handler[T], ...]] = {}  # by index and term, or for all
+        self._subscribed_indexes: set[str] = set()
 
     def uid_of(self, key: Key) -> str:
         return stamp.uid if (stamp := self._stamps.get(key)) else ""
@@ -69,12 +71,15 @@ class Store(Generic[T]):
     def any(self, name: str, term: Hashable) -> bool:
         return term in self._indexes[name][1]
 
-    def subscribe(self, handler: Callable[[T | None, T | None], object]) -> Callable[[], None]:
+    def subscribe(self, handler: Handler[T], only: tuple[str, Hashable] | None = None) -> Callable[[], None]:
         def unsubscribe() -> None:
-            self._handlers = tuple(other for other in self._handlers if other is not handler)
+            if others := tuple(other for other in self._handlers.pop(only, ()) if other is not handler):
+                self._handlers[only] = others
 
-        self._handlers += (handler,)
-        for value in list(self.values.values()):
+        self._handlers[only] = (*self._handlers.get(only, ()), handler)
+        if only:
+            self._subscribed_indexes.add(only[0])
+        for value in self.lookup(*only) if only else list(self.values.values()):
             self._call(handler, None, value)
         return unsubscribe
 
@@ -226,10 +231,15 @@ class Store(Generic[T]):
 
     def _notify(self, changes: list[tuple[T | None, T | None]]) -> None:
         for old, new in changes:
-            for handler in self._handlers:
-                self._call(handler, old, new)
+            topics: list[tuple[str, Hashable] | None] = [None]
+            for name in self._subscribed_indexes:
+                terms = self._indexes[name][0]
+                topics += [(name, term) for term in self._terms(terms, old) | self._terms(terms, new)]
+            for topic in topics:
+                for handler in self._handlers.get(topic, ()):
+                    self._call(handler, old, new)
 
-    def _call(self, handler: Callable[[T | None, T | None], object], old: T | None, new: T | None) -> None:
+    def _call(self, handler: Handler[T], old: T | None, new: T | None) -> None:
         try:
             handler(old, new)
         except Exception:

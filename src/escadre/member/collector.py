@@ -1,7 +1,7 @@
 """Reports a member's EndpointSlices to the hub, for the Services that are exported or provided there."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from uuid import uuid4
 
 from msgspec.structs import replace
@@ -16,34 +16,13 @@ from escadre.kube.builtin import ENDPOINT_SLICES
 from escadre.kube.controller import Controller, spawn
 from escadre.kube.errors import NotFound
 from escadre.kube.informer import Informer
+from escadre.member.indexes import BY_NAMESPACE, BY_ROLE, Role, roles_of
 from escadre.member.link import Link
-from escadre.member.manifests import refs_of
 from escadre.planning import endpoints
 from escadre.planning.endpoints import DISPATCHER, IMPORTER, SLICE_MANAGER, Mechanism
 
-BY_ROLE = "member/services"
-
-_REPORT, _MARKER, _EXPORT = range(3)
 _NATIVE = f"{SERVICE_NAME},{SLICE_MANAGER} notin ({IMPORTER},{DISPATCHER})"
 _UNSYNCED_SECONDS = 0.05
-
-
-def roles(work: Work) -> Iterator[Hashable]:
-    """An index of the Works that bear on collection: by namespace and role, with and without the Service."""
-    for role, service in _roles(work):
-        yield work.metadata.namespace, role
-        yield work.metadata.namespace, role, service
-
-
-def _roles(work: Work) -> Iterator[tuple[int, Key]]:
-    if service := endpoints.reported_service(work):
-        yield _REPORT, service
-    elif work.deleting:
-        return
-    elif endpoints.is_marker(work) and (service := Mechanism.SHARED.service_of(work)):
-        yield _MARKER, service
-    elif any(manifest["kind"] == SERVICE_EXPORTS.kind for manifest in work.spec.workload.manifests):
-        yield from ((_EXPORT, ref.key) for ref in refs_of(work) if ref.kind == SERVICE_EXPORTS.kind)
 
 
 class _OnDemand:
@@ -95,7 +74,7 @@ class Collector:
         link.subscribe(self._link_changed)
 
     async def run(self) -> None:
-        unsubscribe = self._link.works.subscribe(self._work_changed)
+        unsubscribe = self._link.works.subscribe(self._work_changed, only=(BY_NAMESPACE, self._namespace))
         try:
             await self._queue.run()
         finally:
@@ -105,33 +84,32 @@ class Collector:
         return self._link.works.lookup(BY_ROLE, (self._namespace, *role))
 
     def _link_changed(self) -> None:
-        for role in (_REPORT, _MARKER, _EXPORT):
+        for role in Role:
             for work in self._works(role):
                 self._work_changed(None, work)
 
     def _work_changed(self, old: Work | None, new: Work | None) -> None:
-        for work in (old, new):
-            if work is not None and work.metadata.namespace == self._namespace:
-                for _, service in _roles(work):
-                    self._queue.add(service)
+        for work in filter(None, (old, new)):
+            for _, service in roles_of(work):
+                self._queue.add(service)
 
     async def _reconcile(self, service: Key) -> None:
         link = self._link
-        exporting = link.works.any(BY_ROLE, (self._namespace, _EXPORT))
+        exporting = link.works.any(BY_ROLE, (self._namespace, Role.EXPORT))
         self._exports.keep(self._tasks, exporting)
-        self._slices.keep(self._tasks, exporting or link.works.any(BY_ROLE, (self._namespace, _MARKER)))
+        self._slices.keep(self._tasks, exporting or link.works.any(BY_ROLE, (self._namespace, Role.MARKER)))
         if not link.ready or link.cluster.deleting:
             return
         exports, slices = self._exports.of(service), self._slices.of(service)
         if exports is None or slices is None:
             self._queue.add_after(service, _UNSYNCED_SECONDS)
             return
-        wanting = [Mechanism.SHARED] if self._works(_MARKER, service) else []
+        wanting = [Mechanism.SHARED] if self._works(Role.MARKER, service) else []
         # The hub cannot check an export that was made in a pull member, so it would not believe the report.
-        if exports and (not link.pull or self._works(_EXPORT, service)):
+        if exports and (not link.pull or self._works(Role.EXPORT, service)):
             wanting.append(Mechanism.EXPORT)
         reports = {
-            dig(endpoints.reported_slice(work), "metadata", "name"): work for work in self._works(_REPORT, service)
+            dig(endpoints.reported_slice(work), "metadata", "name"): work for work in self._works(Role.REPORT, service)
         }
         for found in slices if wanting else ():
             await self._report(found, service, wanting, reports.pop(key_of(found).name, None))

@@ -22,11 +22,12 @@ from escadre.kube.events import Recorder
 from escadre.kube.informer import Informer
 from escadre.member.cluster_status import with_readiness, write_status
 from escadre.member.engine import member_client
+from escadre.member.indexes import BY_NAMESPACE, index_works
 from escadre.member.link import Link
 from escadre.member.member import Member
 from escadre.member.readiness import Verdict
+from escadre.member.removal import let_go
 from escadre.member.settings import MemberSettings
-from escadre.member.works import BY_NAMESPACE, index_works, let_go
 
 log = structlog.get_logger()
 

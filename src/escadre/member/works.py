@@ -1,9 +1,7 @@
-"""Works, as an adapter over the engine: applies each one to its member, and cleans up after it."""
+"""Works, as an adapter over the engine: applies each one to its member, and keeps it so."""
 
 import asyncio
 import time
-from collections.abc import Iterable
-from contextlib import suppress
 
 from escadre.api import marks
 from escadre.api.meta import find_condition
@@ -12,44 +10,24 @@ from escadre.api.work import Work
 from escadre.dialects.objects import Identity, Key, Object, Ref
 from escadre.errors import EscadreError
 from escadre.kinds.conditions import finished
-from escadre.kube.builtin import CRDS
-from escadre.kube.controller import Controller, Retry
+from escadre.kube.controller import Controller
 from escadre.kube.errors import Conflict, NotFound, UnknownKind
-from escadre.kube.informer import Informer
 from escadre.member import manifests
-from escadre.member.collector import BY_ROLE, roles
-from escadre.member.engine import Change, Ending, Engine, Occupied, Owner
+from escadre.member.engine import Change, Ending, Engine
+from escadre.member.indexes import BY_NAMESPACE, BY_OBJECT
 from escadre.member.link import Link
 from escadre.member.manifests import refs_of, suspended
 from escadre.member.metrics import DELIVERY
 from escadre.member.orphans import Orphans
 from escadre.member.pacing import Pacing
-from escadre.member.preserved import holds_preserved, holds_unmanaged, note_preserved
+from escadre.member.removal import Removal, owner_of
 from escadre.member.watches import Live, StillListing
-from escadre.member.work_status import Attempt, Item, WorkReporter, subject
+from escadre.member.work_status import Attempt, Item, WorkReporter
 from escadre.planning.endpoints import only_carries
-
-BY_NAMESPACE = "member/namespace"
-_BY_OBJECT = "member/object"
 
 _MERGE_SECONDS = 0.3  # a member's changes within this time make one status write
 _YIELD_SECONDS = 0.02  # the object is reaching its other members just now, and that comes first
 _QUIET_TRIES = 3  # a namespace or CRD is often just behind its objects: that is no failure to report yet
-
-
-def index_works(works: Informer[Work]) -> None:
-    """Call once on an informer, however many members share it."""
-    works.add_index(BY_NAMESPACE, lambda work: [work.metadata.namespace])
-    works.add_index(BY_ROLE, roles)
-    works.add_index(_BY_OBJECT, lambda work: {(work.metadata.namespace, *ref.identity) for ref in refs_of(work)})
-
-
-async def let_go(works: Informer[Work], work: Work) -> None:
-    """Drop our finalizer, and with it any duty to the member."""
-    if marks.WORK_FINALIZER in work.metadata.finalizers:
-        rest = [name for name in work.metadata.finalizers if name != marks.WORK_FINALIZER]
-        with suppress(NotFound):
-            await works.patch(work.key, {"metadata": {"finalizers": rest}}, version=work.metadata.resource_version)
 
 
 class WorkSync:
@@ -59,10 +37,10 @@ class WorkSync:
         self._link = link
         self._namespace = execution_namespace(link.name)
         self._works = link.works
-        self._recorder = link.recorder
         self._engine = Engine(link.client, tasks, link.interpreters, self._wants)
         self._engine.watches.subscribe(self._member_changed)
         self._reporter = WorkReporter(link, self._engine)
+        self._removal = Removal(link, self._engine)
         self._orphans = Orphans(link, self._engine)
         self._arrivals: dict[Key, float] = {}
         self._queue = Controller("work", self._reconcile, workers=8)
@@ -73,7 +51,10 @@ class WorkSync:
         link.stranded.changed = self._stranded_changed
 
     async def run(self) -> None:
-        subscriptions = [self._works.subscribe(self._work_changed), self._link.interpreters.subscribe(self._revisit)]
+        subscriptions = [
+            self._works.subscribe(self._work_changed, only=(BY_NAMESPACE, self._namespace)),
+            self._link.interpreters.subscribe(self._revisit),
+        ]
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._queue.run())
@@ -98,7 +79,7 @@ class WorkSync:
             self._queue.add(key, priority=-1)
 
     def _stranded_changed(self, deployment: Key) -> None:
-        for work in self._works.lookup(_BY_OBJECT, (self._namespace, "apps", "Deployment", *deployment)):
+        for work in self._works.lookup(BY_OBJECT, (self._namespace, "apps", "Deployment", *deployment)):
             self._reporter.queue.add_after(work.key, _MERGE_SECONDS)
 
     def _wants(self, owner: Key, identity: Identity) -> bool:
@@ -115,9 +96,7 @@ class WorkSync:
 
     def _work_changed(self, old: Work | None, new: Work | None) -> None:
         work = new or old
-        if work is None or work.metadata.namespace != self._namespace:
-            return
-        if old and new and _instructions(old) == _instructions(new):
+        if work is None or (old and new and _instructions(old) == _instructions(new)):
             return
         self._pacing.forget(work.key)
         if new and _priority(new) == 0 and not suspended(new):
@@ -130,7 +109,7 @@ class WorkSync:
         live = new or old
         assert live is not None
         identity = live.ref.identity
-        keys = {work.key for work in self._works.lookup(_BY_OBJECT, (self._namespace, *identity))}
+        keys = {work.key for work in self._works.lookup(BY_OBJECT, (self._namespace, *identity))}
         if live.owner and live.owner.namespace == self._namespace and self._works.get(live.owner):
             keys.add(live.owner)
             if new is None and live.ref.kind == "Job":
@@ -161,7 +140,7 @@ class WorkSync:
             self._final_statuses.pop(key, None)
             self._pacing.forget(key)
         elif work.deleting:
-            await self._clean_up(work)
+            await self._removal.clean_up(work)
         elif not self._link.ready or only_carries(work):
             shown = find_condition(work.status.conditions, "Dispatching")
             if suspended(work) != (shown is not None and shown.status == "False"):
@@ -188,7 +167,7 @@ class WorkSync:
         refs = refs_of(work)
         listed = set(refs) if manifests.hand_written(work) else set()
         work = await self._record(work, manifests.inventory(work) | listed)
-        owner, key = _owner(work), work.key
+        owner, key = owner_of(work), work.key
         applied = find_condition(work.status.conditions, "Applied")
         if applied and applied.observed_generation != work.metadata.generation:
             applied = None
@@ -224,7 +203,9 @@ class WorkSync:
                 self._pacing.repaired(key)
 
         held = {self._identity(ref) for ref in refs}
-        stuck = await self._remove(work, (r for r in manifests.ever_applied(work) if self._identity(r) not in held))
+        stuck = await self._removal.remove(
+            work, (r for r in manifests.ever_applied(work) if self._identity(r) not in held)
+        )
         problems = [f"{ref}: {error}" for ref, error in failures]
         problems += [f"{ref} could not be removed: {error}" for ref, error in stuck]
         attempt = Attempt(work.metadata.uid, work.metadata.generation, tuple(items), tuple(problems), recreated)
@@ -252,7 +233,7 @@ class WorkSync:
 
     def _final_status(self, work: Work, ref: Ref) -> Object | None:
         status = self._final_statuses.get(work.key, {}).get(
-            (_owner(work).id, ref.identity)
+            (owner_of(work).id, ref.identity)
         ) or manifests.reported_status(work, ref)
         return status if finished(ref, status) else None
 
@@ -268,71 +249,6 @@ class WorkSync:
         if not metadata:
             return work
         return await self._works.patch(work.key, {"metadata": metadata}, version=work.metadata.resource_version)
-
-    async def _clean_up(self, work: Work) -> None:
-        if marks.WORK_FINALIZER not in work.metadata.finalizers:
-            return
-        if only_carries(work):
-            pass
-        elif self._link.ready:
-            await self._link.confirm_cluster()
-            if stuck := await self._remove(work, {*refs_of(work), *manifests.ever_applied(work)}):
-                for ref, error in stuck:
-                    if not isinstance(error, Conflict):
-                        self._recorder.warn(subject(work), "SyncFailed", f"{ref} could not be removed: {error}")
-                raise Retry(stuck[0][1])
-        elif not self._link.cluster.deleting:
-            return
-        await let_go(self._works, work)
-
-    async def _remove(self, work: Work, refs: Iterable[Ref]) -> list[tuple[Ref, EscadreError]]:
-        """Delete or release the objects, and give those for which that failed."""
-        stuck = []
-        for ref in sorted(refs):
-            try:
-                live = await self._engine.owned(ref, _owner(work)) if ref.name else None
-                if live is None:
-                    continue
-                if await self._keeps(work, live):
-                    if live.ref.namespace:
-                        await note_preserved(self._engine.client, live.ref)
-                    await self._engine.release(live)
-                else:
-                    await self._engine.delete(live)
-            except EscadreError as error:
-                stuck.append((ref, error))
-        return stuck
-
-    async def _keeps(self, work: Work, live: Live) -> bool:
-        cluster = self._link.cluster
-        if work.spec.preserve_resources_on_deletion:
-            return True
-        if cluster.deleting and (
-            marks.KEEP_WORKLOADS in cluster.metadata.annotations or marks.NAMESPACE_SYNC in work.metadata.labels
-        ):
-            return True
-        if (live.ref.group, live.ref.kind) == (CRDS.group, CRDS.kind):
-            return await self._has_instances(work, live.decode())
-        if (live.ref.group, live.ref.kind) != ("", "Namespace"):
-            return False
-        # In this order, because a preserving Work leaves its note on the Namespace before it goes. A note that is
-        # newer than `live` fails the delete, which is guarded by its version.
-        return any(
-            other.spec.preserve_resources_on_deletion and any(ref.namespace == live.ref.name for ref in refs_of(other))
-            for other in self._works.lookup(BY_NAMESPACE, self._namespace)
-        ) or await holds_preserved(self._engine.client, live.decode())
-
-    async def _has_instances(self, work: Work, definition: Object) -> bool:
-        """Deleting a CRD deletes all of its kind. Ours go first, and anybody else's keep it there."""
-        kind = definition["spec"]["group"], definition["spec"]["names"]["kind"]
-        for other in self._works.lookup(BY_NAMESPACE, self._namespace):
-            if other.key != work.key and any((ref.group, ref.kind) == kind for ref in refs_of(other)):
-                raise Occupied(f"the Work {other.metadata.name} still holds an object of its kind")
-        return await holds_unmanaged(self._engine.client, *kind, unknown=False)
-
-
-def _owner(work: Work) -> Owner:
-    return Owner(work.key, work.metadata.labels.get(marks.WORK_ID) or work.metadata.uid)
 
 
 def _instructions(work: Work) -> object:

@@ -23,10 +23,10 @@ from escadre.kube.errors import Forbidden, KubeError
 from escadre.kube.events import Recorder
 from escadre.kube.informer import Informer
 from escadre.kube.leases import Leases, micro_time
+from escadre.member.indexes import index_works
 from escadre.member.link import Link
 from escadre.member.member import Member
 from escadre.member.settings import MemberSettings
-from escadre.member.works import index_works
 from escadre.operations.certificates import Pass, request_pass, store_pass, stored_pass
 from escadre.operations.install import INSTALLED
 from escadre.operations.membership import cluster_id
