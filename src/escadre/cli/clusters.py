@@ -35,17 +35,17 @@ def join(
     context: Context = None,
 ) -> None:
     """Add a cluster to the fleet. The hub will reach it with the token of a new service account."""
-    from escadre.operations import membership
+    from escadre.operations import joining
 
     labels = labels_from(label)
 
-    async def work() -> membership.Joined:
+    async def work() -> joining.Joined:
         async with (
             connect_hub(kubeconfig, context) as hub,
             connect_member(cluster_kubeconfig, cluster_context) as member,
         ):
             zones = split(cluster_zones)
-            return await membership.join(
+            return await joining.join(
                 hub, member, name, labels=labels, provider=cluster_provider, region=cluster_region, zones=zones
             )
 
@@ -78,18 +78,18 @@ def unjoin(
     """Take a cluster out of the fleet, and delete from it what was propagated there, except namespaces."""
     from contextlib import nullcontext
 
-    from escadre.operations import membership
+    from escadre.operations import unjoining
 
     async def preview() -> dict[str, int]:
         async with connect_hub(kubeconfig, context) as hub:
-            return await membership.deleted_by_unjoin(hub, name)
+            return await unjoining.deleted_by_unjoin(hub, name)
 
-    async def work() -> membership.Unjoined:
+    async def work() -> unjoining.Unjoined:
         async with (
             connect_hub(kubeconfig, context) as hub,
             connect_member(cluster_kubeconfig, cluster_context) if cluster_kubeconfig else nullcontext() as member,
         ):
-            return await membership.unjoin(
+            return await unjoining.unjoin(
                 hub, name, keep_workloads=keep_workloads, force=force, member=member, timeout=timeout
             )
 

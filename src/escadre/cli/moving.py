@@ -110,7 +110,7 @@ def rebalance(
 ) -> None:
     """Divide workloads afresh, as if they were new. Replicas move at once, without waiting for their replacements."""
     from escadre.operations import rebalancing
-    from escadre.operations.targets import require_binding, resolve
+    from escadre.operations.insight.targets import named_binding
 
     if bool(targets) == (every or all_namespaces):
         raise typer.BadParameter("give either KIND/NAME, or --all or -A")
@@ -119,7 +119,7 @@ def rebalance(
     async def work() -> list[rebalancing.Rebalanced]:
         async with connect_hub(kubeconfig, context) as hub:
             home = "" if all_namespaces else namespace or hub.endpoint.namespace
-            bindings = [await require_binding(hub, (await resolve(hub, each, home))[1]) for each in targets or ()]
+            bindings = [await named_binding(hub, each, home) for each in targets or ()]
             bindings = bindings or await rebalancing.divided_bindings(hub, home)
             return await rebalancing.rebalance(hub, bindings, seconds) if bindings else []
 

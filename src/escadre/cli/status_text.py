@@ -7,6 +7,7 @@ from escadre.cli.screen import Line, Piece
 from escadre.cli.why_text import STATE_TONES, finding_lines
 from escadre.operations.insight.board import Overview
 from escadre.operations.insight.cells import CELL_STATES, STATES, Cell
+from escadre.operations.insight.spelling import as_typed
 from escadre.operations.insight.standing import Row
 from escadre.operations.insight.why import STOPPED
 
@@ -51,19 +52,14 @@ def summary_lines(rows: Sequence[Row]) -> Iterator[Line]:
     for state in filter(counts.__contains__, STATES):
         parts += [(", " if parts else "", ""), (f"{counts[state]} {state.lower()}", STATE_TONES[state])]
     if rows and (worst := rows[0]).state != "Healthy":
-        where = f" -n {worst.namespace}" if worst.namespace else ""
-        parts.append((f". Ask `escadre why {_name(worst)}{where}`", "dim"))
+        parts.append((f". Ask `escadre why {as_typed(worst.ref)}`", "dim"))
     yield Line(body=[*parts, (".", "dim")])
-
-
-def _name(row: Row) -> str:
-    return f"{row.kind.lower()}/{row.name}"
 
 
 def _pieces(row: Row, clusters: Sequence[str], namespaces: bool) -> list[Piece]:
     cells = {cell.cluster: _cell(cell) for cell in row.clusters}
     pieces: list[Piece] = [(row.namespace or "-", "")] if namespaces else []
-    pieces += [(_name(row), "bold"), (row.state, STATE_TONES[row.state])]
+    pieces += [(f"{row.kind.lower()}/{row.name}", "bold"), (row.state, STATE_TONES[row.state])]
     pieces.append(("-", "dim") if row.wanted is None else (f"{row.ready}/{row.wanted}", ""))
     return pieces + [cells.get(name, ("-", "dim")) for name in clusters]
 

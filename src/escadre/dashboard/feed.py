@@ -10,7 +10,7 @@ from escadre.api.cluster import Cluster, NodeSummary, ResourceSummary
 from escadre.api.meta import find_condition
 from escadre.dialects.quantities import QuantityError, parse_quantity
 from escadre.operations.insight.board import Board
-from escadre.operations.insight.evidence import why_down
+from escadre.operations.insight.cells import why_down
 from escadre.operations.insight.standing import Row
 from escadre.operations.insight.why import STOPPED
 from escadre.planning.failover import EVICTIONS_PAUSED

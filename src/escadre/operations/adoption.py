@@ -26,7 +26,8 @@ from escadre.kube.endpoint import Endpoint
 from escadre.kube.errors import NotFound
 from escadre.member.preserved import KEEP_NAMESPACE
 from escadre.member.push import endpoint_of
-from escadre.operations.targets import resolve
+from escadre.operations.insight.spelling import as_typed
+from escadre.operations.insight.targets import kind_and_name, resolve
 from escadre.planning.matching import choose_policy
 from escadre.planning.scope import Scope
 
@@ -58,7 +59,8 @@ async def prepare(
     hub: Client, member: Client, cluster: str, target: str, namespace: str, *, dependencies: bool
 ) -> Adoption:
     """Reads and checks, and writes nothing."""
-    served, ref = await resolve(member, target, namespace)
+    kind, name = kind_and_name(target)
+    served, ref = resolve(await member.discovery.refresh(), kind, name, namespace, member=cluster)
     resource = (await hub.discovery.refresh()).preferred(served.group, served.kind)
     if resource is None:
         raise EscadreError(f"the hub does not serve {served.kind}. Adopt or apply its CRD first.")
@@ -66,7 +68,7 @@ async def prepare(
     if live is None:
         raise EscadreError(f"{cluster} has no {ref}. Check the name, and the namespace (-n).")
     if await hub.find(resource, ref.key):
-        raise EscadreError(f"the hub already has {ref}. `escadre why {target}` shows where it stands.")
+        raise EscadreError(f"the hub already has {ref}. `escadre why {as_typed(ref)}` shows where it stands.")
     if cause := _objection(live) or Scope().refusal(ref):
         raise EscadreError(f"{ref} cannot be adopted: {cause}.")
     adoption, template = Adoption([], [], []), _template(live)
@@ -192,9 +194,10 @@ async def _add_dependency(hub: Client, resource: Resource, live: Object, adoptio
     stored = await hub.find(resource, ref.key)
     if stored is None:
         adoption.objects.append((resource, template))
-    elif marks.MANAGED not in labels_of(live) and {**_template(stored), "metadata": None} != {
-        **template,
-        "metadata": None,
-    }:
+    elif marks.MANAGED not in labels_of(live) and _body(_template(stored)) != _body(template):
         raise EscadreError(f"the hub's {ref} differs from the member's, and would replace it. Make them equal first.")
     adoption.taken.append((resource, live))
+
+
+def _body(obj: Object) -> Object:
+    return {key: value for key, value in obj.items() if key != "metadata"}

@@ -11,6 +11,7 @@ from escadre.api import catalog, marks
 from escadre.api.admission import Guard, guard, guards
 from escadre.api.cluster import CLUSTERS
 from escadre.api.definitions import definition
+from escadre.api.names import CLUSTER_NAMESPACE, SYSTEM_NAMESPACE
 from escadre.api.rights import control_plane_rights
 from escadre.dialects.objects import Key, Object, Resource, annotations_of, dig, digest, key_of
 from escadre.errors import EscadreError
@@ -29,7 +30,7 @@ from escadre.kube.errors import ApiError, Forbidden, Invalid, NotFound
 from escadre.operations.workload_controllers import WorkloadControllerProbe
 
 OLDEST_KUBERNETES = (1, 32)
-OWN_NAMESPACES = ("karmada-system", "karmada-cluster")
+OWN_NAMESPACES = (SYSTEM_NAMESPACE, CLUSTER_NAMESPACE)
 VERSION = "escadre.io/version"
 INSTALLED = "escadre.io/installed"
 
@@ -95,7 +96,7 @@ async def _install(hub: Client) -> InstallReport:
     )
 
     await _apply(hub, [*new_kinds, *new_rights])
-    async with WorkloadControllerProbe(hub, OWN_NAMESPACES[0], active=bool(new_kinds)) as probe:
+    async with WorkloadControllerProbe(hub, SYSTEM_NAMESPACE, active=bool(new_kinds)) as probe:
         # The kinds come first: a policy that takes Clusters as parameters is idle until they can be discovered.
         await _wait("serve the new kinds", lambda: _all_served(hub))
         await _apply(hub, new_rules)

@@ -10,7 +10,7 @@ from escadre.api.rebalancer import REBALANCERS, Rebalancer, RebalancerSpec, Work
 from escadre.dialects.objects import Ref
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
-from escadre.operations.targets import require_binding
+from escadre.operations.insight.targets import require_binding
 from escadre.planning.bindings import template_of
 from escadre.planning.failover import shares_of
 from escadre.planning.placing import why_not_ours

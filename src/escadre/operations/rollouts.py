@@ -11,7 +11,7 @@ from escadre.dialects.objects import Key, merge_patch
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
 from escadre.kube.errors import Conflict
-from escadre.operations.targets import require_binding, resolve
+from escadre.operations.insight.targets import named_binding
 from escadre.planning.bindings import template_of
 from escadre.planning.rollout import good_before
 
@@ -19,7 +19,7 @@ Steer = Callable[[Rollout], RolloutSpec]
 
 
 async def find_rollout(hub: Client, target: str, namespace: str) -> tuple[Rollout, Binding]:
-    binding = await require_binding(hub, (await resolve(hub, target, namespace))[1])
+    binding = await named_binding(hub, target, namespace)
     found = await hub.find(ROLLOUTS, binding.key) if binding.metadata.namespace else None
     if found is None or not (rollout := parse(found, Rollout)).status.history:
         raise EscadreError(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import yaml
 
 from escadre.dialects.objects import Key, dig
+from escadre.errors import EscadreError
 from escadre.kube.builtin import DEPLOYMENTS
 from escadre.sandbox.folder import Sandbox
 from escadre.sandbox.lifecycle import CONTROL_PLANE
@@ -28,6 +29,11 @@ def example_file(sandbox: Sandbox) -> Path:
 
 async def propagate_example(sandbox: Sandbox) -> list[Share]:
     """Apply it on the hub, wait until it has rolled out, and ask each member what it runs."""
+    if sandbox.bare or not sandbox.members:
+        raise EscadreError(
+            f"the sandbox in {sandbox.folder} has no members that run pods, so the example would never be ready. "
+            "Start afresh with `escadre down --purge`, or choose another folder with --dir."
+        )
     text = resources.files(__package__).joinpath("shop.yaml").read_text()
     example_file(sandbox).parent.mkdir(exist_ok=True)
     example_file(sandbox).write_text(text)

@@ -16,14 +16,14 @@ from escadre.errors import EscadreError
 from escadre.kube.client import Client
 from escadre.operations.certificates import stored_pass
 from escadre.operations.install import install
-from escadre.operations.membership import join
+from escadre.operations.joining import join
 from escadre.operations.registration import register
 from escadre.operations.tokens import create_token
 from escadre.planning.readiness import with_automatic_taints
 from escadre.sandbox import folder
 from escadre.sandbox.binaries import kubernetes_binaries
 from escadre.sandbox.folder import Sandbox
-from escadre.sandbox.location import HUB
+from escadre.sandbox.location import HUB, agent_process
 from escadre.sandbox.locking import Progress, locked
 from escadre.sandbox.members import Member
 from escadre.sandbox.nodes import furnish
@@ -97,7 +97,7 @@ async def down(home: Path, progress: Progress, *, purge: bool = False) -> bool:
 
 async def stop_member(home: Path, name: str, progress: Progress) -> None:
     """As an outage would: the cluster stops answering, and keeps its data."""
-    sandbox = _running_with(home, name)
+    sandbox = _sandbox_with(home, name)
     async with _held(home, progress):
         sandbox.processes.stop(processes_of(name), grace=0)
 
@@ -111,7 +111,7 @@ async def start_control_plane(sandbox: Sandbox, arguments: Sequence[str], name: 
 
 async def start_agent(sandbox: Sandbox, member: str, arguments: Sequence[str], name: str = "") -> None:
     place = f"--cluster-kubeconfig={sandbox.kubeconfig(member)}"
-    await _start(sandbox, name or f"{member}-agent", "agent running", "agent", place, *arguments)
+    await _start(sandbox, name or agent_process(member), "agent running", "agent", place, *arguments)
 
 
 async def _start(sandbox: Sandbox, name: str, greeting: str, *arguments: str) -> None:
@@ -127,7 +127,7 @@ async def _start(sandbox: Sandbox, name: str, greeting: str, *arguments: str) ->
     await wait_until(sandbox, name, running, name)
 
 
-def _running_with(home: Path, member: str) -> Sandbox:
+def _sandbox_with(home: Path, member: str) -> Sandbox:
     if not folder.is_sandbox(home):
         raise EscadreError(f"there is no sandbox in {home}. Start one with `escadre up`.")
     sandbox = folder.load(home)
@@ -179,11 +179,11 @@ async def _enrol(sandbox: Sandbox, hub: Client, member: Member) -> None:
         if await hub.find(CLUSTERS, Key("", name)) is None and name not in sandbox.pull:
             await join(hub, client, name, labels=member.labels, provider=provider, region=region, zones=member.zones)
         elif name in sandbox.pull and not (await hub.find(CLUSTERS, Key("", name)) and await stored_pass(client)):
-            sandbox.processes.stop([f"{name}-agent"], grace=5)
+            sandbox.processes.stop([agent_process(name)], grace=5)
             token = await create_token(hub, lifetime=timedelta(minutes=5), cluster=name)
             application = Application("", member.labels, provider, region, member.zones)
             await register(client, name, application, server=token.server, token=token.token, ca_hash=token.ca_hash)
-    if name in sandbox.pull and not sandbox.processes.is_running(f"{name}-agent"):
+    if name in sandbox.pull and not sandbox.processes.is_running(agent_process(name)):
         await start_agent(sandbox, name, () if sandbox.bare else QUICK)
 
 

@@ -23,6 +23,10 @@ def api_server_process(cluster: str) -> str:
     return f"{cluster}-apiserver"
 
 
+def agent_process(member: str) -> str:
+    return f"{member}-agent"
+
+
 def running_hub_kubeconfig() -> Path | None:
     folder = default_folder()
     running = Processes(folder).is_running(api_server_process(HUB))

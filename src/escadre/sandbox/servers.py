@@ -14,7 +14,7 @@ from escadre.kube.kubeconfig import kubeconfig_document, load_kubeconfig
 from escadre.sandbox import flags
 from escadre.sandbox.certificates import ensure_certificates
 from escadre.sandbox.folder import LOOPBACK, Sandbox, is_free, remove_sockets
-from escadre.sandbox.location import HUB, api_server_process
+from escadre.sandbox.location import HUB, agent_process, api_server_process
 
 ETCD = "etcd"
 
@@ -26,7 +26,7 @@ def connect(sandbox: Sandbox, cluster: str) -> Client:
 
 
 def processes_of(cluster: str) -> list[str]:
-    return [f"{cluster}-agent", f"{cluster}-scheduler", f"{cluster}-controllers", api_server_process(cluster)]
+    return [agent_process(cluster), f"{cluster}-scheduler", f"{cluster}-controllers", api_server_process(cluster)]
 
 
 async def wait_until(sandbox: Sandbox, goal: str, reached: Callable[[], Awaitable[bool]], *needed: str) -> None:

@@ -20,7 +20,7 @@ from escadre.kube.builtin import LEASES
 from escadre.kube.client import Client
 from escadre.kube.errors import Forbidden, KubeError, NotFound
 from escadre.kube.informer import Informer
-from escadre.operations.insight.evidence import why_down
+from escadre.operations.insight.cells import outages
 from escadre.operations.insight.reader import LEADER, bindings_of, clock_offset, field_value, is_renewed, right
 from escadre.operations.insight.standing import Outline, Row, bound_row, outline, problems_first, unbound_row
 from escadre.operations.insight.targets import served_apis
@@ -154,7 +154,7 @@ class Board:
         return [each for each in bindings if not self._only or template_of(each).identity == self._only.identity]
 
     def _current_rows(self) -> list[Row]:
-        down = {cluster.metadata.name: cause for cluster in self._clusters.all() if (cause := why_down(cluster))}
+        down = outages(self._clusters.all())
         earlier, self._rows, self._down = self._rows if down == self._down else {}, {}, down
         for binding in self._own():
             identity = template_of(binding).identity

@@ -1,6 +1,6 @@
 """How one cluster's copy of an object stands, judged from what the binding reports of it. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import msgspec
@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.binding import AggregatedStatus, Binding
+from escadre.api.cluster import Cluster
+from escadre.api.meta import find_condition
 from escadre.api.rollout import RolloutStatus
 from escadre.dialects.objects import Object, dig
 from escadre.kinds.conditions import find, holds
@@ -52,6 +54,17 @@ class Cell(msgspec.Struct, frozen=True, rename="camel"):
     applied: bool = False
     ready: int | None = None
     wanted: int | None = None
+
+
+def why_down(cluster: Cluster) -> str:
+    """Why the cluster is not ready, or "" if it is."""
+    ready = find_condition(cluster.status.conditions, "Ready")
+    return "" if cluster.ready else (ready.message or ready.reason) if ready else "it has not been probed yet"
+
+
+def outages(clusters: Iterable[Cluster]) -> dict[str, str]:
+    """Of each cluster that is not ready, why. This is what the functions here take as `down`."""
+    return {cluster.metadata.name: cause for cluster in clusters if (cause := why_down(cluster))}
 
 
 def cells_of(binding: Binding, current: Mapping[str, AggregatedStatus], down: Mapping[str, str]) -> tuple[Cell, ...]:

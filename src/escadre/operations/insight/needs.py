@@ -10,6 +10,7 @@ from escadre.dialects.selectors import SelectorError
 from escadre.kinds.interpreters import Needed
 from escadre.operations.insight.cells import alike, cells_of, sentence
 from escadre.operations.insight.reader import Reader
+from escadre.operations.insight.spelling import as_typed
 from escadre.operations.insight.story import DependencyStory, Finding, Level
 from escadre.planning.bindings import target_clusters
 from escadre.planning.dependencies import carries_dependencies, entry_matches, out_of_reach
@@ -92,7 +93,7 @@ def _judge(
     if failed := next((cell for cell in cells if cell.state == "failed"), None):
         names = alike(cells, failed)
         message = f"It needs the {what}, and {sentence(names, failed.message)}."
-        remedy = f"See `escadre why {ref.kind.lower()}/{ref.name}{f' -n {ref.namespace}' if ref.namespace else ''}`."
+        remedy = f"See `escadre why {as_typed(ref)}`."
         finding = Finding(level, "DependencyNotApplied", message, remedy, tuple(names))
         return DependencyStory(*ref, "failed", f"is not applied on {listed(names)}"), finding
     if late := sorted({*lacking, *(cell.cluster for cell in cells if not cell.applied)}):

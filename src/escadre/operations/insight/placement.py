@@ -9,8 +9,8 @@ from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.cluster import CLUSTERS
 from escadre.api.placement import ClusterAffinity, Placement
-from escadre.operations.insight.cells import sentence
-from escadre.operations.insight.evidence import Evidence, why_down
+from escadre.operations.insight.cells import sentence, why_down
+from escadre.operations.insight.evidence import Evidence
 from escadre.operations.insight.spelling import closest
 from escadre.operations.insight.standing import scheduling_failure
 from escadre.operations.insight.story import ClusterStory, Finding, Level

@@ -13,6 +13,7 @@ from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Bi
 from escadre.api.meta import parse
 from escadre.api.names import SYSTEM_NAMESPACE, binding_names
 from escadre.dialects.objects import Key, Object, Ref, Resource, dig, key_of
+from escadre.errors import EscadreError
 from escadre.kube.builtin import LEASES
 from escadre.kube.client import Client
 from escadre.kube.decoding import decode
@@ -42,6 +43,12 @@ class Reader:
         """As far as has been tried."""
         return self.refused.keys().isdisjoint(resources)
 
+    def require_bindings(self, template: Ref) -> None:
+        """After `binding_for`: without this right, nothing at all can be said of where an object is."""
+        if missing := self.refused.get(bindings_of(template)):
+            where = f" in the namespace {template.namespace}" if template.namespace else ""
+            raise EscadreError(f"to see where {template} is, you need the right to {missing}{where}.")
+
     async def one(self, resource: Resource, key: Key) -> Object | None:
         try:
             return await self.client.find(resource, key)
@@ -49,9 +56,9 @@ class Reader:
             self.refused[resource] = right("get", resource)
             return None
 
-    async def raw(self, resource: Resource, namespace: str = "", *, labels: str = "", fields: str = "") -> list[Object]:
+    async def raw(self, resource: Resource, namespace: str = "", *, fields: str = "") -> list[Object]:
         try:
-            return await self.client.list(resource, namespace, labels=labels, fields=fields)
+            return await self.client.list(resource, namespace, fields=fields)
         except Forbidden:
             self.refused[resource] = right("list", resource)
         except NotFound:

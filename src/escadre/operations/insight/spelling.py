@@ -1,10 +1,18 @@
-"""What a mistyped word may have been meant to be."""
+"""Words as users type them: how an object is named in a command, and what a mistyped word was meant to be."""
 
+import shlex
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 
+from escadre.dialects.objects import Ref
+
 LIKELY = 0.7
 """A miss that is at least this close looks like a mistake."""
+
+
+def as_typed(ref: Ref) -> str:
+    """The arguments that name an object, quoted for a shell: some kinds allow any character in a name."""
+    return shlex.join([f"{ref.kind.lower()}/{ref.name}", *(["-n", ref.namespace] if ref.namespace else [])])
 
 
 def similarity(one: str, other: str) -> float:

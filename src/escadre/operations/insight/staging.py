@@ -1,10 +1,10 @@
 """Where a staged rollout stands, and what it waits for."""
 
-import shlex
 from collections.abc import Iterator
 
 from escadre.api.rollout import Rollout, RolloutStatus
 from escadre.operations.insight.evidence import Evidence
+from escadre.operations.insight.spelling import as_typed
 from escadre.operations.insight.standing import PHASE_STATES, rollout_sentence, under_way
 from escadre.operations.insight.story import LEVEL_OF, Finding, RolloutStory, StageStory
 from escadre.planning.bindings import target_clusters
@@ -36,10 +36,7 @@ def rollout_story(found: Evidence) -> RolloutStory | None:
 
 def rollout_findings(found: Evidence) -> Iterator[Finding]:
     if status := under_way(found.rollout):
-        ref, said = found.ref, rollout_sentence(status)
-        remedy = _REMEDIES.get(status.phase, "").format(
-            shlex.join([f"{ref.kind.lower()}/{ref.name}", "-n", ref.namespace])
-        )
+        said, remedy = rollout_sentence(status), _REMEDIES.get(status.phase, "").format(as_typed(found.ref))
         level = LEVEL_OF[PHASE_STATES.get(status.phase, "Progressing")]
         yield Finding(level, f"Rollout{status.phase}", f"{said[0].upper()}{said[1:]}.", remedy)
 

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from escadre.api.binding import RESOURCE_BINDINGS
+from escadre.api.binding import RESOURCE_BINDINGS, Binding
 from escadre.dialects.objects import Object, Ref, Resource
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
 from escadre.kube.discovery import Apis
 from escadre.operations.insight.reader import Reader, keys_of
-from escadre.operations.insight.spelling import closest
+from escadre.operations.insight.spelling import as_typed, closest
 from escadre.wording import listed
 
 
@@ -31,13 +31,22 @@ async def served_apis(client: Client) -> Apis:
     return apis
 
 
-def resolve(apis: Apis, kind: str, name: str, namespace: str) -> Target:
+def kind_and_name(typed: str) -> tuple[str, str]:
+    kind, _, name = typed.partition("/")
+    if not (kind and name):
+        raise EscadreError(f"{typed!r} is not KIND/NAME, as in deploy/web.")
+    return kind, name
+
+
+def resolve(apis: Apis, kind: str, name: str, namespace: str, *, member: str = "") -> Target:
+    """`apis` are the hub's, unless `member` says whose they are."""
     found = apis.lookup(kind)
     if found is None:
         names = {word for each in apis.resources for word in (each.singular, each.resource.plural, *each.short_names)}
         guess = closest(kind.lower(), names)
-        hint = f"Did you mean {guess}/{name}?" if guess else "If it is a custom kind, apply its CRD to the hub first."
-        raise Absent(f"the hub serves no kind named {kind}. {hint}")
+        advice = "If it is a custom kind, apply its CRD to the hub first."
+        hint = f"Did you mean {guess}/{name}?" if guess else "`kubectl api-resources` lists them." if member else advice
+        raise Absent(f"{member or 'the hub'} serves no kind named {kind}. {hint}")
     # The control plane reads each kind in the version that the hub prefers, and policies must name that one.
     resource = apis.preferred(found.group, found.kind) or found
     return Target(resource, Ref(resource.api_version, resource.kind, namespace if resource.namespaced else "", name))
@@ -56,3 +65,16 @@ async def fetch(client: Client, target: Target) -> Object:
     else:
         hint = f"Apply it to the hub at {client.endpoint.server}, not to a member."
     raise Absent(f"the hub has no {ref}. {hint}")
+
+
+async def named_binding(hub: Client, typed: str, namespace: str) -> Binding:
+    kind, name = kind_and_name(typed)
+    return await require_binding(hub, resolve(await served_apis(hub), kind, name, namespace).ref)
+
+
+async def require_binding(hub: Client, template: Ref) -> Binding:
+    reader = Reader(hub)
+    if binding := await reader.binding_for(template):
+        return binding
+    reader.require_bindings(template)
+    raise EscadreError(f"{template} is not propagated. `escadre why {as_typed(template)}` says why.")

@@ -8,10 +8,11 @@ from escadre.api.cluster import CLUSTERS
 from escadre.dialects.objects import Object
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
-from escadre.operations.insight.cells import Cell, State
+from escadre.operations.insight.cells import Cell, State, outages
 from escadre.operations.insight.claiming import UNCLAIMED, claim_findings, draft_binding, is_behind, policy_stories
 from escadre.operations.insight.delivery import copies, delivery_findings, rendered_for
-from escadre.operations.insight.evidence import Evidence, gather, why_down
+from escadre.operations.insight.evidence import Evidence
+from escadre.operations.insight.gathering import gather
 from escadre.operations.insight.needs import judge_needs
 from escadre.operations.insight.placement import Chapter, explain_placement, left_out
 from escadre.operations.insight.spelling import closest
@@ -53,7 +54,7 @@ async def why(client: Client, target: Target, cluster: str = "", *, fresh: bool 
 def tell(found: Evidence, cluster: str = "") -> Story:
     """Pure. With `cluster`, the findings and lines of the others are left out; the totals stay the whole object's."""
     binding = found.binding or draft_binding(found)
-    down = {name: cause for name, each in found.clusters.items() if (cause := why_down(each))}
+    down = outages(found.clusters.values())
     behind = is_behind(found) and not found.is_synced_namespace
     chapter = explain_placement(found, binding) if binding else _without_binding(found)
     cells = copies(found, down, behind=behind)

@@ -11,6 +11,9 @@ from escadre.api.conformance import Path, Problem, normalized, violations
 from escadre.dialects.objects import GroupKind, Object, dig, group_of, labels_of
 from escadre.dialects.selectors import is_label_key, is_label_value
 
+NAMESPACE = GroupKind("", "Namespace")
+DEFINITION = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
+PRIORITY_CLASS = GroupKind("scheduling.k8s.io", "PriorityClass")
 CLUSTER_SCOPED = frozenset(
     GroupKind(group, kind)
     for group, kinds in {
@@ -141,8 +144,8 @@ _SCHEMAS: dict[tuple[str, str], Object] = {
     ("", "Secret"): _object(type=_TEXT, data=_TEXT_MAP, stringData=_TEXT_MAP),
     ("", "Service"): _object(spec=_map(ports=_list(_map()), selector=_TEXT_MAP)),
     ("", "ServiceAccount"): _object(secrets=_list(_map(name=_TEXT))),
-    ("apiextensions.k8s.io", "CustomResourceDefinition"): _object("spec", spec=_DEFINITION),
-    ("scheduling.k8s.io", "PriorityClass"): _object(value={"type": "integer"}),
+    DEFINITION: _object("spec", spec=_DEFINITION),
+    PRIORITY_CLASS: _object(value={"type": "integer"}),
 }
 
 

@@ -13,19 +13,20 @@ from escadre.kinds.interpreters import Interpreters
 from escadre.kube.builtin import PRIORITY_CLASSES, SERVICES
 from escadre.kube.client import Client
 from escadre.operations.plan.baseline import rendered_copies, stored_copies
+from escadre.operations.plan.builtin import NAMESPACE, PRIORITY_CLASS
+from escadre.operations.plan.checking import report_interpreters, unknown_clusters
 from escadre.operations.plan.comparing import compare
 from escadre.operations.plan.differences import differences
 from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.files import read_files
-from escadre.operations.plan.loading import unknown_clusters
+from escadre.operations.plan.holdings import Holdings
 from escadre.operations.plan.outcome import HubChange, LivePlan, Notice
 from escadre.operations.plan.planner import work_out
-from escadre.operations.plan.reach import NAMESPACE, Reach
+from escadre.operations.plan.reach import Reach
 from escadre.operations.plan.reading import MissingRight, Reader
 from escadre.operations.plan.rehearsing import Edit, rehearse
 from escadre.operations.plan.showing import content
 from escadre.operations.plan.staging import Staging
-from escadre.operations.plan.stored import Holdings
 from escadre.operations.plan.world import World
 from escadre.planning.bindings import own_template, target_clusters
 from escadre.planning.scope import Scope
@@ -115,7 +116,7 @@ async def _world(
     except MissingRight as error:
         holdings.warnings.append(Notice(f"without the right to {error.right}, every schedulePriority counts as 0"))
         classes = {Key("", name): {} for name in names}
-    edited = {key.key: edit.after for key, edit in edits.items() if key.kind == PRIORITY_CLASSES.kind}
+    edited = {key.key: edit.after for key, edit in edits.items() if key.group_kind == PRIORITY_CLASS}
     resources = (each.resource for each in reader.client.discovery.apis.resources)
     return World(
         interpreters=interpreters,
@@ -141,10 +142,8 @@ async def _plan_clusters(
 ) -> None:
     reach = Reach(reader, holdings, edits, world)
     await reach.find(without)
-    for problem in world.interpreters.problems():
-        source = next((each.written for key, each in edits.items() if key[1::2] == (problem.kind, problem.name)), None)
-        if source:
-            (plan.errors if problem.reason == "InvalidScript" else plan.warnings).append(source.notice(str(problem)))
+    files = {identity: edit.written for identity, edit in edits.items()}
+    report_interpreters(world.interpreters, files, plan.errors, plan.warnings)
     staging = Staging(holdings, world)
     await staging.read(reader, reach.before, reach.templates)
     world = replace(

@@ -15,11 +15,12 @@ from escadre.api.override import OverridePolicy
 from escadre.api.policy import PropagationPolicy
 from escadre.dialects.objects import Object, key_of, ref_of
 from escadre.kinds.interpreters import Interpreters
-from escadre.operations.plan.builtin import SYSTEM_PRIORITIES
+from escadre.operations.plan.builtin import DEFINITION, PRIORITY_CLASS, SYSTEM_PRIORITIES
+from escadre.operations.plan.checking import report_interpreters
 from escadre.operations.plan.files import read_files
-from escadre.operations.plan.loading import DEFINITION, Loaded, load
+from escadre.operations.plan.loading import Loaded, load
 from escadre.operations.plan.outcome import Notice, Plan
-from escadre.operations.plan.planner import make_plan
+from escadre.operations.plan.planner import work_out
 from escadre.operations.plan.world import World
 from escadre.planning.scope import Scope
 
@@ -35,15 +36,16 @@ async def plan_offline(
     interpreters = Interpreters()
     try:
         world = _world(loaded, interpreters, scope or Scope())
-        await _report_interpreters(loaded, interpreters)
-        plan = await make_plan(world)
+        report_interpreters(interpreters, loaded.objects, loaded.errors, loaded.warnings)
+        resources = [entry.result for entry in await work_out(world)]
     finally:
         await interpreters.close()
-    if world.templates and not world.clusters:
+    errors += loaded.errors
+    if world.templates and not (world.clusters or errors):  # An error may be why there is none.
         loaded.warnings.append(Notice("no Cluster is among the files; `kubectl get clusters -o yaml` saves a hub's"))
-    planned = {resource.ref for resource in plan.resources}
+    planned = {resource.ref for resource in resources}
     refused = {resource.ref: resource for resource in loaded.refused if resource.ref not in planned}
-    return Plan([*plan.resources, *refused.values()], errors + loaded.errors, loaded.warnings)
+    return Plan([*resources, *refused.values()], errors, loaded.warnings)
 
 
 def _world(loaded: Loaded, interpreters: Interpreters, scope: Scope) -> World:
@@ -61,7 +63,7 @@ def _world(loaded: Loaded, interpreters: Interpreters, scope: Scope) -> World:
         customizations=_only(InterpreterCustomization, models),
         definitions=[obj for obj in templates if ref_of(obj).identity.group_kind == DEFINITION],
     )
-    classes = (obj for obj in templates if ref_of(obj).identity.group_kind == ("scheduling.k8s.io", "PriorityClass"))
+    classes = (obj for obj in templates if ref_of(obj).identity.group_kind == PRIORITY_CLASS)
     apis = tuple(
         ApiEnablement(group_version=version, resources=(ApiResource(name="", kind=kind),))
         for version, kind in {ref_of(template)[:2] for template in templates}
@@ -89,11 +91,3 @@ def _as_if_joined(cluster: Cluster, apis: tuple[ApiEnablement, ...]) -> Cluster:
     if find_condition(status.conditions, "Ready") is None:
         status = replace(status, conditions=with_condition(status.conditions, "Ready", True, "Assumed", "", 0))
     return replace(cluster, spec=effective_cluster_spec(cluster.spec), status=status)
-
-
-async def _report_interpreters(loaded: Loaded, interpreters: Interpreters) -> None:
-    for problem in interpreters.problems():
-        sources = (each for key, each in loaded.objects.items() if (key.kind, key.name) == (problem.kind, problem.name))
-        source = next(sources, None)
-        notice = source.notice(str(problem)) if source else Notice(str(problem))
-        (loaded.errors if problem.reason == "InvalidScript" else loaded.warnings).append(notice)

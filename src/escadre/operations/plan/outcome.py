@@ -58,18 +58,22 @@ class Need(_Part):
     optional: bool
 
 
-class Parent(_Part):
+class _Subject(_Part):
     api_version: str
     kind: str
     namespace: str
     name: str
 
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.api_version, self.kind, self.namespace, self.name)
 
-class ResourcePlan(_Part):
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
+
+class Parent(_Subject):
+    pass
+
+
+class ResourcePlan(_Subject):
     policy: str | None = None
     previous_policy: str | None = None
     deleted: bool = False
@@ -86,10 +90,6 @@ class ResourcePlan(_Part):
     dependencies: list[Need] = []
     required_by: list[Parent] = []
 
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.api_version, self.kind, self.namespace, self.name)
-
 
 class Plan(_Part):
     resources: list[ResourcePlan] = []
@@ -100,6 +100,15 @@ class Plan(_Part):
     def failed(self) -> bool:
         return bool(self.errors) or any(resource.errors for resource in self.resources)
 
+    @property
+    def error_count(self) -> int:
+        return len(set(map(str, self.errors))) + sum(map(len, self.resource_errors().values()))
+
+    def resource_errors(self) -> dict[Ref, list[str]]:
+        """Less those that `errors` has too: an invalid template repeats its own."""
+        told = set(map(str, self.errors))
+        return {each.ref: [error for error in each.errors if error not in told] for each in self.resources}
+
 
 class Difference(_Part):
     """One field. A side that lacks it has None."""
@@ -107,17 +116,6 @@ class Difference(_Part):
     path: str
     before: Any
     after: Any
-
-
-class _Subject(_Part):
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-
-    @property
-    def ref(self) -> Ref:
-        return Ref(self.api_version, self.kind, self.namespace, self.name)
 
 
 class HubChange(_Subject):

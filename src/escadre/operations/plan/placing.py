@@ -11,6 +11,7 @@ from escadre.api.meta import now
 from escadre.api.placement import Placement
 from escadre.dialects.objects import Key
 from escadre.kinds.automatic import definitions_of
+from escadre.operations.plan.builtin import DEFINITION
 from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.world import World
 from escadre.planning import failover
@@ -53,7 +54,7 @@ def _turn(entry: Entry) -> tuple[bool, int]:
 
 
 def _is_definition(entry: Entry) -> bool:
-    return entry.result.ref.identity.group_kind == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    return entry.result.ref.identity.group_kind == DEFINITION
 
 
 class _Scheduler:

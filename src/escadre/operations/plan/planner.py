@@ -4,15 +4,10 @@ from escadre.dialects.objects import ref_of
 from escadre.operations.plan.attaching import attach_all
 from escadre.operations.plan.claiming import claim
 from escadre.operations.plan.entry import Entry
-from escadre.operations.plan.outcome import Plan
 from escadre.operations.plan.placing import place_all
 from escadre.operations.plan.sending import send_all
 from escadre.operations.plan.world import World
 from escadre.planning.bindings import own_template
-
-
-async def make_plan(world: World) -> Plan:
-    return Plan([entry.result for entry in await work_out(world)])
 
 
 async def work_out(world: World) -> list[Entry]:

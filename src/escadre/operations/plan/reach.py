@@ -10,22 +10,20 @@ from escadre.api.policy import PropagationPolicy
 from escadre.api.rollout import RolloutPolicy
 from escadre.dialects.objects import GroupKind, Identity, Key, Object, Ref, group_of, ref_of
 from escadre.errors import EscadreError
-from escadre.kube.builtin import CRDS, HPAS, NAMESPACES, PRIORITY_CLASSES
-from escadre.operations.plan.builtin import is_builtin
+from escadre.kube.builtin import HPAS, NAMESPACES
+from escadre.operations.plan.builtin import DEFINITION, NAMESPACE, PRIORITY_CLASS, is_builtin
+from escadre.operations.plan.checking import defined_kind
 from escadre.operations.plan.claiming import claim
-from escadre.operations.plan.loading import DEFINITION, defined_kind
+from escadre.operations.plan.holdings import Holdings
 from escadre.operations.plan.outcome import Notice
 from escadre.operations.plan.reading import MissingRight, Reader
 from escadre.operations.plan.rehearsing import Edit
-from escadre.operations.plan.stored import Holdings
 from escadre.operations.plan.world import World
 from escadre.planning.bindings import expected_clusters, own_template, template_of
 from escadre.planning.claims import holder
 from escadre.planning.dependencies import attached_parents, carries_dependencies, entry_matches, out_of_reach
 from escadre.planning.matching import specificity
 from escadre.planning.rendering import autoscaler_target
-
-NAMESPACE = GroupKind(NAMESPACES.group, NAMESPACES.kind)
 
 
 class Reach:
@@ -88,7 +86,7 @@ class Reach:
 
     def _waiting_for(self, overrides: Iterable[OverridePolicy]) -> list[PropagationPolicy]:
         awaited = {override.key for override in overrides}
-        classes = {key.name for key, edit in self._edits.items() if key.kind == PRIORITY_CLASSES.kind and edit.changed}
+        classes = {key.name for key, edit in self._edits.items() if key.group_kind == PRIORITY_CLASS and edit.changed}
         return [
             policy
             for policy in self._holdings.policies.after.values()
@@ -165,7 +163,7 @@ class Reach:
         for kind in kinds - self._definitions.keys():
             if (resource := self._reader.preferred(kind)) and not is_builtin(kind.group):
                 key = Key("", f"{resource.plural}.{resource.group}")
-                self._definitions[kind] = (await self._stored(GroupKind(CRDS.group, CRDS.kind), [key])).get(key)
+                self._definitions[kind] = (await self._stored(DEFINITION, [key])).get(key)
         self._world.interpreters.configure(definitions=filter(None, self._definitions.values()))
 
     async def _linked(self, identity: Identity) -> set[Identity]:

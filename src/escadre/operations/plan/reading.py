@@ -1,7 +1,7 @@
 """A hub's objects, read once each with the user's own rights."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from urllib.parse import quote
 
@@ -72,9 +72,7 @@ class Reader:
     async def some(self, resource: Resource, keys: Iterable[Key]) -> dict[Key, Object]:
         """Those of the objects that exist."""
         wanted = set(keys)
-        by_namespace: defaultdict[str, int] = defaultdict(int)
-        for key in wanted:
-            by_namespace[key.namespace] += 1
+        by_namespace = Counter(key.namespace for key in wanted)
         crowded = (self.all(resource, namespace) for namespace, count in by_namespace.items() if count >= _MANY)
         await asyncio.gather(*crowded, return_exceptions=True)  # `one` is left to report any failure
         found = await asyncio.gather(*(self.one(resource, key) for key in wanted), return_exceptions=True)

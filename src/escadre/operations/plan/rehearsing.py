@@ -1,7 +1,7 @@
 """From the objects in files to the edits that applying or deleting them would make on a hub."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,8 +13,8 @@ from escadre.kinds.stripping import strip
 from escadre.kube.builtin import CRDS
 from escadre.kube.errors import AlreadyExists, ApiError, NotFound, Unauthorized
 from escadre.kube.transport import server_warnings
-from escadre.operations.plan import loading
-from escadre.operations.plan.builtin import is_builtin, stored_template
+from escadre.operations.plan import checking
+from escadre.operations.plan.builtin import DEFINITION, NAMESPACE, is_builtin, stored_template
 from escadre.operations.plan.custom import by_definition
 from escadre.operations.plan.dry_run import DryRun
 from escadre.operations.plan.files import Written
@@ -82,14 +82,14 @@ class _Rehearsal:
     async def run(self, files: Sequence[Written], namespace: str) -> Rehearsed:
         result = self._result
         objects = self._addressed(files, namespace)
-        grounds = [each for key, each in objects.items() if key.group_kind in (loading.DEFINITION, ("", "Namespace"))]
-        edits = await self._try_all(grounds)
+        grounds = {key: each for key, each in objects.items() if key.group_kind in (DEFINITION, NAMESPACE)}
+        edits = await self._try_all(grounds.values())
         for identity, edit in edits.items():
             if identity.kind == "Namespace" and edit.before is None:
                 self._new_namespaces.add(identity.name)
             elif identity.kind != "Namespace" and edit.after and edit.changed:
-                self._definitions[loading.defined_kind(edit.after)] = edit.after
-        edits |= await self._try_all([each for each in objects.values() if all(each is not done for done in grounds)])
+                self._definitions[checking.defined_kind(edit.after)] = edit.after
+        edits |= await self._try_all(each for key, each in objects.items() if key not in grounds)
         result.edits = {identity: edits[identity] for identity in objects if identity in edits}
         outcome = (
             "whether the hub allows it" if self._delete else "the hub's defaults and admission, which are estimated"
@@ -104,25 +104,25 @@ class _Rehearsal:
     def _addressed(self, files: Sequence[Written], namespace: str) -> dict[Identity, Written]:
         """The objects by their place on the hub."""
         objects: dict[Identity, Written] = {}
-        scopes = loading.defined_scopes(files)
+        scopes = checking.defined_scopes(files)
         for written in files:
-            kind = loading.kind_of(written.obj)
+            kind = checking.kind_of(written.obj)
             resource = self._reader.preferred(kind)
             if resource is None and kind.group.endswith(".karmada.io"):
-                loading.report_unserved(written, self._result.errors, self._result.warnings)
+                checking.report_unserved(written, self._result.errors, self._result.warnings)
                 continue
             namespaced = resource.namespaced if resource else scopes.get(kind, True)
-            written = replace(written, obj=loading.in_namespace(written.obj, namespace if namespaced else None))
-            ref = loading.ref_if_named(written.obj)
+            written = replace(written, obj=checking.in_namespace(written.obj, namespace if namespaced else None))
+            ref = checking.ref_if_named(written.obj)
             if ref is None or not ref.name or not isinstance(dig(written.obj, "metadata", "annotations") or {}, dict):
-                self._refuse(written, loading.problems(written.obj))
+                self._refuse(written, checking.problems(written.obj))
                 continue
             if earlier := objects.get(ref.identity):
-                self._result.warnings.append(loading.given_twice(written, earlier))
+                self._result.warnings.append(checking.given_twice(written, earlier))
             objects[ref.identity] = written
         return objects
 
-    async def _try_all(self, objects: Sequence[Written]) -> dict[Identity, Edit]:
+    async def _try_all(self, objects: Iterable[Written]) -> dict[Identity, Edit]:
         return {edit.ref.identity: edit for edit in await asyncio.gather(*map(self._try, objects)) if edit}
 
     async def _try(self, written: Written) -> Edit | None:
@@ -138,13 +138,13 @@ class _Rehearsal:
                     return self._refuse(written, [Problem((), str(error))])
                 except ApiError as error:
                     # The same faults, found here, come with their lines.
-                    found = [] if self._delete else loading.problems(written.obj)
+                    found = [] if self._delete else checking.problems(written.obj)
                     return self._refuse(written, found or [Problem((), f"the hub says: {error.message}")])
         self._result.warnings += [written.notice(f"{ref_of(written.obj)}: {warning}") for warning in warnings]
         return edit
 
     def _refuse(self, written: Written, problems: Sequence[Problem]) -> Edit | None:
-        notices, entry = loading.refusal(written, problems)
+        notices, entry = checking.refusal(written, problems)
         self._result.errors += notices
         self._result.refused += [entry] if entry else []
         return None
@@ -172,7 +172,7 @@ class _Rehearsal:
         definition = self._definitions.get(ref.identity.group_kind)
         stored = await self._stored(ref)
         if resource is None and definition is None:
-            raise _Refused(*loading.problems(obj) or [self._not_served(ref)])
+            raise _Refused(*checking.problems(obj) or [self._not_served(ref)])
         if resource and definition is None:
             after = await self._tried(resource, obj, stored)
         else:
@@ -212,7 +212,7 @@ class _Rehearsal:
         return self._estimated(obj, None)
 
     def _estimated(self, obj: Object, stored: Object | None) -> Object:
-        if problems := loading.problems(obj):
+        if problems := checking.problems(obj):
             raise _Refused(*problems)
         obj = validation.as_stored(obj) if served(obj["apiVersion"], obj["kind"]) else obj
         if stored is None:

@@ -10,10 +10,10 @@ from escadre.errors import EscadreError
 from escadre.operations.plan.baseline import Copies
 from escadre.operations.plan.claiming import claim
 from escadre.operations.plan.entry import Entry
+from escadre.operations.plan.holdings import Holdings
 from escadre.operations.plan.outcome import Notice, Outcome, RolloutPlan, StagePlan
 from escadre.operations.plan.reading import MissingRight, Reader
 from escadre.operations.plan.showing import content, shown
-from escadre.operations.plan.stored import Holdings
 from escadre.operations.plan.world import World
 from escadre.planning.bindings import own_template, target_clusters
 from escadre.planning.claims import is_held_back
@@ -48,31 +48,29 @@ class Staging:
     async def read(self, reader: Reader, before: Mapping[Identity, Object], after: Mapping[Identity, Object]) -> None:
         policies = self._holdings.rollout_policies
         bindings = {
-            binding.key: (identity, binding)
+            identity: binding
             for binding in self._holdings.bindings.before.values()
             if (identity := own_template(binding)) and identity in before and identity in after
         }
-        chosen = {
-            key: choose_rollout_policy(after[identity], policies.after.values())
-            for key, (identity, _) in bindings.items()
-        }
         governed = (
-            key for key in bindings if choose_rollout_policy(before[bindings[key][0]], policies.before.values())
+            binding.key
+            for identity, binding in bindings.items()
+            if choose_rollout_policy(before[identity], policies.before.values())
         )
         try:
             stored = await reader.some(ROLLOUTS, governed)
         except MissingRight as error:
             self._holdings.warnings.append(Notice(f"without the right to {error.right}, no stages are shown"))
             return
-        for key, (identity, binding) in bindings.items():
-            rollout = parse(stored[key], Rollout) if key in stored else None
+        for identity, binding in bindings.items():
+            old, new = before[identity], after[identity]
+            policy = choose_rollout_policy(new, policies.after.values())
+            rollout = parse(stored[binding.key], Rollout) if binding.key in stored else None
             if rollout and rollout.status.history:
-                followed = not is_held_back(
-                    (await claim(self._world, after[identity], binding, set())).binding, after[identity]
-                )
-                digest = await self._new_digest(rollout, before[identity], after[identity]) if followed else ""
-                self._courses[identity] = _Course(rollout, chosen[key], digest)
-            elif chosen[key] and await self._digest_after(before[identity], after[identity], differing=True):
+                claimed = (await claim(self._world, new, binding, set())).binding
+                digest = "" if is_held_back(claimed, new) else await self._new_digest(rollout, old, new)
+                self._courses[identity] = _Course(rollout, policy, digest)
+            elif policy and await self._digest_after(old, new, differing=True):
                 self._first_seen.add(identity)
 
     async def _new_digest(self, rollout: Rollout, before: Object, after: Object) -> str:
