@@ -163,5 +163,6 @@ async def test_the_shell_completes_objects_and_clusters(fleet, namespace):
         offered("why", "-n", namespace, "deploy/w"),
         offered("wait", "-n", namespace, "dep"),
         offered("why", "--cluster", "t"),
+        offered("plan", "--kubeconfig", str(fleet.hub.kubeconfig), "--without", "t"),
         offered("status", "dep", KUBECONFIG="/nowhere"),
-    ) == [["deploy/web"], ["deployment/db", "deployment/web"], ["tokyo"], []]
+    ) == [["deploy/web"], ["deployment/db", "deployment/web"], ["tokyo"], ["tokyo"], []]

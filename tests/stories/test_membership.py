@@ -8,6 +8,7 @@ import pytest
 
 from escadre.kube.kubeconfig import kubeconfig_document
 from harness.manifests import config_map, deployment, named, on, policy, weighted
+from harness.manifestworks import Site
 from harness.observing import caught_up, field, fully_applied, readiness, uids
 from harness.proxied import proxied_members
 from harness.waiting import eventually
@@ -37,10 +38,19 @@ async def test_a_cluster_joins_gets_work_and_leaves_without_its_namespaces(fleet
     await fleet.hub.apply(web, policy("web", namespace, web, placement=weighted(**{name: 1, "paris": 1})))
     await eventually(lambda: field(spare, "Deployment", "web", namespace, "spec", "replicas"), equals=2)
 
+    site = Site(fleet, name, namespace, spare)
+    rule = {"resource": "configmaps", "namespace": namespace, "name": "spared"}
+    selective = {"propagationPolicy": "SelectivelyOrphan", "selectivelyOrphans": {"orphaningRules": [rule]}}
+    await site.deliver(config_map("plain", namespace), named("v1", "Secret", "plain", namespace), work="plain")
+    await site.deliver(config_map("orphan", namespace), work="orphan", deleteOption={"propagationPolicy": "Orphan"})
+    await site.deliver(config_map("spared", namespace), config_map("unlisted", namespace), deleteOption=selective)
+
     unasked = await fleet.escadre("unjoin", name, check=False)
-    assert (unasked.code, "Deployment (1)" in unasked.err, "--yes" in unasked.err) == (1, True, True)
+    assert (unasked.code, "--yes" in unasked.err) == (1, True)
+    assert f"This deletes from {name}: ConfigMap (2), Deployment (1), Secret (1)." in unasked.err
     await fleet.escadre("unjoin", name, "--yes", "--cluster-kubeconfig", spare.kubeconfig)
     assert await spare.get("Deployment", "web", namespace) is None
+    assert (await site.names("ConfigMap"), await site.names("Secret")) == ({"orphan", "spared"}, set())
     assert await field(spare, "Namespace", namespace, "", "status", "phase") == "Active"
     assert await spare.get("ServiceAccount", f"karmada-{name}", "karmada-cluster") is None
     assert await fleet.hub.get("Secret", name, "karmada-cluster") is None

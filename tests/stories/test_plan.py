@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from kinds.samples import install_plugins
 
 from harness.manifests import config_map, deployment, named, on, policy, weighted
 from harness.observing import EVERYWHERE
@@ -233,6 +234,13 @@ async def test_a_lazy_policy_waits_and_a_released_object_keeps_its_copies(namesp
     released = await planner.run(web)
     assert "its edits no longer reach them" in released.out
     assert released.out.endswith("Plan: no change on any cluster; 1 change on the hub.\n")
+
+
+async def test_a_plugin_that_does_not_load_here_is_a_warning(namespace, planner, tmp_path, monkeypatch):
+    install_plugins(tmp_path, [("Widget.v1.example.com", "absent_module:Widget")])
+    monkeypatch.syspath_prepend(tmp_path)
+    [warning] = (await planner(config_map("settings", namespace)))["warnings"]
+    assert "absent_module" in warning["message"]
 
 
 async def test_a_secrets_values_never_show(namespace, planner):

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from escadre.cli.options import ClusterContext, Context, Kubeconfig, Namespace, connect_hub, member_endpoint, run
+from escadre.cli.connecting import member_endpoint, on_hub
+from escadre.cli.options import ClusterContext, Context, Kubeconfig, Namespace
 from escadre.cli.output import progress
 
 app = typer.Typer()
@@ -34,24 +35,21 @@ def adopt(
     from escadre.operations import adoption
     from escadre.operations.membership import joined_cluster, require_same_cluster
 
-    async def work() -> adoption.Adoption:
-        async with connect_hub(kubeconfig, context) as hub:
-            joined = await joined_cluster(hub, cluster)
-            if not joined.ready or joined.spec.taints:
-                raise EscadreError(
-                    f"{cluster} is tainted or not Ready, so nothing can be placed there. Mend that first."
-                )
-            given = member_endpoint(cluster_kubeconfig, cluster_context) if cluster_kubeconfig else None
-            async with Client(given or await adoption.stored_endpoint(hub, joined), manager="escadre-adopt") as member:
-                await require_same_cluster(member, joined)
-                home = namespace or hub.endpoint.namespace
-                plan = await adoption.prepare(hub, member, cluster, target, home, dependencies=with_dependencies)
-                await adoption.rehearse(hub, member, plan)
-                if not dry_run:
-                    await adoption.adopt(hub, member, plan)
-                return plan
+    async def work(hub: Client) -> adoption.Adoption:
+        joined = await joined_cluster(hub, cluster)
+        if not joined.ready or joined.spec.taints:
+            raise EscadreError(f"{cluster} is tainted or not Ready, so nothing can be placed there. Mend that first.")
+        given = member_endpoint(cluster_kubeconfig, cluster_context) if cluster_kubeconfig else None
+        async with Client(given or await adoption.stored_endpoint(hub, joined), manager="escadre-adopt") as member:
+            await require_same_cluster(member, joined)
+            home = namespace or hub.endpoint.namespace
+            plan = await adoption.prepare(hub, member, cluster, target, home, dependencies=with_dependencies)
+            await adoption.rehearse(hub, member, plan)
+            if not dry_run:
+                await adoption.adopt(hub, member, plan)
+            return plan
 
-    plan = run(work())
+    plan = on_hub(kubeconfig, context, work)
     for _, obj in plan.objects:
         print(f"{ref_of(obj)} {'would be ' if dry_run else ''}created on the hub")
     for note in plan.notes:

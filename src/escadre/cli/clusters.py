@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.options import ClusterContext, Context, Format, Kubeconfig, Output, connect_hub, connect_member, run
+from escadre.cli.connecting import connect_hub, connect_member, on_hub, run
+from escadre.cli.options import (
+    ClusterContext,
+    ClusterName,
+    Context,
+    Format,
+    Kubeconfig,
+    Labels,
+    Output,
+    Provider,
+    Region,
+    Zones,
+    comma_separated,
+    labels_from,
+)
 from escadre.cli.output import print_data, print_table, progress
 from escadre.errors import EscadreError
 
@@ -15,16 +29,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's name on the hub.")]
-Provider = Annotated[str, typer.Option(help="Who hosts the member.")]
-Region = Annotated[str, typer.Option(help="The member's region.")]
-Zones = Annotated[list[str] | None, typer.Option(help="Its zones, separated by commas.")]
-Labels = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label. Repeatable.")]
-
 
 @app.command()
 def join(
-    name: Name,
+    name: ClusterName,
     cluster_kubeconfig: Annotated[Path, typer.Option(help="The member's kubeconfig. It is used once, and not stored.")],
     cluster_context: ClusterContext = None,
     cluster_provider: Provider = "",
@@ -44,7 +52,7 @@ def join(
             connect_hub(kubeconfig, context) as hub,
             connect_member(cluster_kubeconfig, cluster_context) as member,
         ):
-            zones = split(cluster_zones)
+            zones = comma_separated(cluster_zones)
             return await joining.join(
                 hub, member, name, labels=labels, provider=cluster_provider, region=cluster_region, zones=zones
             )
@@ -59,7 +67,7 @@ def join(
 
 @app.command()
 def unjoin(
-    name: Name,
+    name: ClusterName,
     keep_workloads: Annotated[
         bool, typer.Option("--keep-workloads", help="Leave what was propagated running.")
     ] = False,
@@ -80,10 +88,6 @@ def unjoin(
 
     from escadre.operations import unjoining
 
-    async def preview() -> dict[str, int]:
-        async with connect_hub(kubeconfig, context) as hub:
-            return await unjoining.deleted_by_unjoin(hub, name)
-
     async def work() -> unjoining.Unjoined:
         async with (
             connect_hub(kubeconfig, context) as hub,
@@ -94,7 +98,7 @@ def unjoin(
             )
 
     if not yes:
-        doomed = run(preview())
+        doomed = on_hub(kubeconfig, context, lambda hub: unjoining.deleted_by_unjoin(hub, name))
         if doomed and not keep_workloads:
             counts = ", ".join(f"{kind} ({count})" for kind, count in sorted(doomed.items()))
             progress(f"This deletes from {name}: {counts}. With --keep-workloads they would stay.")
@@ -121,11 +125,7 @@ def clusters(output: Output = Format.TEXT, kubeconfig: Kubeconfig = None, contex
     """List the fleet: readiness, version, nodes, and how much of each cluster is requested."""
     from escadre.operations.clusters import list_clusters
 
-    async def work() -> "list[ClusterRow]":
-        async with connect_hub(kubeconfig, context) as hub:
-            return await list_clusters(hub)
-
-    rows = run(work())
+    rows = on_hub(kubeconfig, context, list_clusters)
     if output is not Format.TEXT:
         print_data({"clusters": rows}, output)
     elif not rows:
@@ -136,20 +136,6 @@ def clusters(output: Output = Format.TEXT, kubeconfig: Kubeconfig = None, contex
         for row in rows:
             if not row.ready:
                 progress(f"{row.name}: {row.message}")
-
-
-def split(values: list[str] | None) -> list[str]:
-    return [part for value in values or () for part in value.split(",") if part]
-
-
-def labels_from(values: list[str] | None) -> dict[str, str]:
-    labels = {}
-    for pair in split(values):
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise typer.BadParameter(f"{pair!r} is not KEY=VALUE", param_hint="--label")
-        labels[key] = value
-    return labels
 
 
 def _cells(row: "ClusterRow") -> tuple[str, ...]:

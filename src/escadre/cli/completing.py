@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from escadre.cli.options import connect_hub
+from escadre.cli.connecting import connect_hub
 from escadre.errors import EscadreError
 
 if TYPE_CHECKING:

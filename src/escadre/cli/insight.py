@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from escadre.cli.completing import complete_cluster, complete_namespace, complete_target
-from escadre.cli.options import AllNamespaces, Context, Format, Kubeconfig, Output, connect_hub, run
+from escadre.cli.connecting import connect_hub, on_hub
+from escadre.cli.options import AllNamespaces, Context, Format, Kubeconfig, Namespace, Output
 from escadre.cli.output import print_data, progress
 from escadre.cli.screen import Line, Screen
 
@@ -26,11 +27,6 @@ app = typer.Typer()
 _TARGET = "An object on the hub, as kubectl names it: deploy/web."
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _AMOUNT = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|h|m|s)")
-
-Namespace = Annotated[
-    str | None,
-    typer.Option("-n", "--namespace", help="The namespace. Default: the context's.", autocompletion=complete_namespace),
-]
 
 
 class Goal(StrEnum):
@@ -55,12 +51,11 @@ def why(
     from escadre.cli.why_text import story_lines
     from escadre.operations.insight.why import why as explain
 
-    async def work() -> "Story":
-        async with connect_hub(kubeconfig, context) as hub:
-            (found,) = await _resolve(hub, [name], namespace)
-            return await explain(hub, found, cluster)
+    async def work(hub: "Client") -> "Story":
+        (found,) = await _resolve(hub, [name], namespace)
+        return await explain(hub, found, cluster)
 
-    story = run(work())
+    story = on_hub(kubeconfig, context, work)
     if output is Format.TEXT:
         Screen(sys.stdout).show(story_lines(story))
     else:

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from escadre.cli.options import Context, Kubeconfig, connect_hub, run
+from escadre.cli.connecting import on_hub
+from escadre.cli.options import Context, Kubeconfig
 from escadre.cli.output import progress
 
 if TYPE_CHECKING:
+    from escadre.kube.client import Client
     from escadre.operations.install import InstallReport
 
 app = typer.Typer()
@@ -18,12 +20,11 @@ def install(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Put Escadre's APIs and admission rules on a hub, or upgrade them. Safe to repeat."""
     from escadre.operations import install as operation
 
-    async def work() -> "InstallReport":
-        async with connect_hub(kubeconfig, context) as hub:
-            progress(f"Checking the hub at {hub.endpoint.server}")
-            return await operation.install(hub)
+    async def work(hub: "Client") -> "InstallReport":
+        progress(f"Checking the hub at {hub.endpoint.server}")
+        return await operation.install(hub)
 
-    report = run(work())
+    report = on_hub(kubeconfig, context, work)
     for name in report.written:
         print(f"{name} applied")
     for name in report.removed:

@@ -7,6 +7,7 @@ import typer
 
 from escadre import __version__
 from escadre.cli import adopt, clusters, insight, install, moving, plan, registration, rollout, run, sandbox
+from escadre.cli.output import progress
 from escadre.errors import EscadreError
 
 app = typer.Typer(
@@ -40,5 +41,5 @@ def main() -> None:
     try:
         app(prog_name="escadre")
     except EscadreError as error:
-        print(f"error: {error}", file=sys.stderr)
+        progress(f"error: {error}")
         sys.exit(1)

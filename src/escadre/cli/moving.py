@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.clusters import Name
-from escadre.cli.options import AllNamespaces, Context, Kubeconfig, Namespace, connect_hub, duration, run
+from escadre.cli.connecting import on_hub
+from escadre.cli.options import AllNamespaces, ClusterName, Context, Kubeconfig, Namespace, duration
 from escadre.cli.output import print_table, progress
 from escadre.errors import EscadreError
 
@@ -19,33 +19,27 @@ Timeout = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait
 
 
 @app.command()
-def cordon(name: Name, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+def cordon(name: ClusterName, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Keep new workloads off a cluster. What runs there stays."""
     from escadre.operations.draining import CORDON, retaint
 
-    async def work() -> bool:
-        async with connect_hub(kubeconfig, context) as hub:
-            return await retaint(hub, name, add=[CORDON])
-
-    print(f"Cordoned {name}." if run(work()) else f"{name} was cordoned already.")
+    changed = on_hub(kubeconfig, context, lambda hub: retaint(hub, name, add=[CORDON]))
+    print(f"Cordoned {name}." if changed else f"{name} was cordoned already.")
 
 
 @app.command()
-def uncordon(name: Name, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+def uncordon(name: ClusterName, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Open a cluster again after `cordon` or `drain`."""
     from escadre.operations.draining import CORDON, DRAIN, retaint
 
-    async def work() -> bool:
-        async with connect_hub(kubeconfig, context) as hub:
-            return await retaint(hub, name, remove=[CORDON, DRAIN])
-
+    changed = on_hub(kubeconfig, context, lambda hub: retaint(hub, name, remove=[CORDON, DRAIN]))
     done = f"Uncordoned {name}. Divided replicas that left it return with `escadre rebalance`."
-    print(done if run(work()) else f"{name} was not cordoned.")
+    print(done if changed else f"{name} was not cordoned.")
 
 
 @app.command()
 def drain(
-    name: Name,
+    name: ClusterName,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would move, and what could not.")] = False,
     timeout: Timeout = "30m",
     kubeconfig: Kubeconfig = None,
@@ -56,15 +50,14 @@ def drain(
 
     seconds = duration(timeout, "--timeout").total_seconds()
 
-    async def work() -> "list[Load]":
-        async with connect_hub(kubeconfig, context) as hub:
-            if dry_run:
-                return await survey(hub, name)
-            await retaint(hub, name, add=[CORDON, DRAIN])
-            progress(f"Draining {name}. It goes on if you stop waiting; `escadre uncordon {name}` ends it.")
-            return await _follow_drain(hub, name, seconds)
+    async def work(hub: "Client") -> "list[Load]":
+        if dry_run:
+            return await survey(hub, name)
+        await retaint(hub, name, add=[CORDON, DRAIN])
+        progress(f"Draining {name}. It goes on if you stop waiting; `escadre uncordon {name}` ends it.")
+        return await _follow_drain(hub, name, seconds)
 
-    loads = run(work())
+    loads = on_hub(kubeconfig, context, work)
     if loads:
         print_table(("OBJECT", "STATE", "DETAIL"), loads)
     else:
@@ -116,14 +109,13 @@ def rebalance(
         raise typer.BadParameter("give either KIND/NAME, or --all or -A")
     seconds = duration(timeout, "--timeout").total_seconds()
 
-    async def work() -> list[rebalancing.Rebalanced]:
-        async with connect_hub(kubeconfig, context) as hub:
-            home = "" if all_namespaces else namespace or hub.endpoint.namespace
-            bindings = [await named_binding(hub, each, home) for each in targets or ()]
-            bindings = bindings or await rebalancing.divided_bindings(hub, home)
-            return await rebalancing.rebalance(hub, bindings, seconds) if bindings else []
+    async def work(hub: "Client") -> list[rebalancing.Rebalanced]:
+        home = "" if all_namespaces else namespace or hub.endpoint.namespace
+        bindings = [await named_binding(hub, each, home) for each in targets or ()]
+        bindings = bindings or await rebalancing.divided_bindings(hub, home)
+        return await rebalancing.rebalance(hub, bindings, seconds) if bindings else []
 
-    results = run(work())
+    results = on_hub(kubeconfig, context, work)
     if not results:
         progress("No workload there has divided replicas.")
         return

@@ -1,5 +1,6 @@
 """Printing for people and for programs. Nothing printed here is read as markup."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,33 +8,52 @@ from typing import TYPE_CHECKING, Any
 from escadre.cli.options import Format
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from escadre.planning.overrides import Change
+
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
+_LONGEST_VALUE = 100
 
 
-def console(*, stderr: bool = False) -> "Console":
-    """A console that obeys NO_COLOR, and wraps lines only on a terminal."""
-    from rich.console import Console
-
-    stream = sys.stderr if stderr else sys.stdout
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=not stream.isatty())
+def visible(text: str) -> str:
+    """Names and messages come from users and members, and must not be able to steer the terminal or fake a line."""
+    return text.translate(_ESCAPES)
 
 
 def print_data(value: Any, form: Format) -> None:
     import msgspec
 
     if form is Format.YAML:
-        sys.stdout.write(msgspec.yaml.encode(value).decode())
+        sys.stdout.write(as_yaml(value))
     else:
         print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
 
 
+def as_yaml(value: Any) -> str:
+    """The same data as in JSON, also to a reader that takes `y` for true or `1e3` for a number."""
+    import msgspec
+
+    from escadre.dialects.documents_yaml import write_yaml
+
+    return write_yaml(msgspec.json.decode(msgspec.json.encode(value)))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Columns as kubectl prints them, so that `awk` and `grep` work."""
-    lines = [header, *rows]
+    lines = [[visible(cell) for cell in line] for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("   ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
 def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(visible(message), file=sys.stderr, flush=True)
+
+
+def override_text(change: "Change") -> str:
+    from escadre.planning.overrides import HIDDEN
+
+    place = change.path if change.sub_path is None else f"{change.path} at {change.sub_path}"
+    if change.operator == "remove":
+        return f"remove {place}"
+    value = HIDDEN if change.value == HIDDEN else json.dumps(change.value, ensure_ascii=False)
+    return f"{change.operator} {place}: {value[:_LONGEST_VALUE]}{'...' if len(value) > _LONGEST_VALUE else ''}"

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.options import Context, Format, Kubeconfig, connect_hub, run
+from escadre.cli.completing import complete_cluster
+from escadre.cli.connecting import connect_hub, run
+from escadre.cli.options import Context, Format, Kubeconfig, comma_separated
 
 if TYPE_CHECKING:
     from escadre.operations.plan.outcome import Plan
@@ -25,22 +27,6 @@ class PlanFormat(StrEnum):
     MARKDOWN = "markdown"
 
 
-def _cluster_names(context: typer.Context, incomplete: str) -> list[str]:
-    import asyncio
-
-    from escadre.api.cluster import CLUSTERS
-    from escadre.errors import EscadreError
-
-    async def names() -> list[str]:
-        async with asyncio.timeout(2), connect_hub(context.params["kubeconfig"], context.params["context"]) as hub:
-            return [cluster["metadata"]["name"] for cluster in await hub.list(CLUSTERS)]
-
-    try:
-        return [name for name in run(names()) if name.startswith(incomplete)]
-    except (EscadreError, TimeoutError):
-        return []
-
-
 @app.command()
 def plan(
     files: Annotated[
@@ -51,7 +37,7 @@ def plan(
     delete: Annotated[bool, typer.Option("--delete", help="Preview deleting the files' objects.")] = False,
     without: Annotated[
         list[str] | None,
-        typer.Option(metavar="CLUSTER", autocompletion=_cluster_names, help="Preview losing a cluster. Repeatable."),
+        typer.Option(metavar="CLUSTER", autocompletion=complete_cluster, help="Preview losing a cluster. Repeatable."),
     ] = None,
     offline: Annotated[bool, typer.Option("--offline", help="Use no hub: the files give the Clusters too.")] = False,
     namespace: Annotated[
@@ -82,7 +68,7 @@ def plan(
     from escadre.operations.plan.outcome import LivePlan
     from escadre.planning.scope import Scope
 
-    scope = Scope(skipped_propagating_apis, [each for each in skipped_propagating_namespaces.split(",") if each])
+    scope = Scope(skipped_propagating_apis, comma_separated([skipped_propagating_namespaces]))
 
     async def work_out() -> "Plan":
         if offline:
@@ -112,19 +98,14 @@ def plan(
 
 
 def _print(result: "Plan", output: PlanFormat, *, explain: bool, manifests: bool) -> None:
-    import msgspec
-
-    from escadre.cli import plan_changes, plan_markdown, plan_text
+    from escadre.cli import plan_changes, plan_markdown, plan_screen, plan_text
     from escadre.cli.output import print_data
-    from escadre.dialects.documents_yaml import write_yaml
     from escadre.operations.plan.outcome import LivePlan
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Manifests are UTF-8 whatever the locale.
-    if output is PlanFormat.JSON:
-        print_data(result, Format.JSON)
-    elif output is PlanFormat.YAML:
-        sys.stdout.write(write_yaml(msgspec.json.decode(msgspec.json.encode(result))))
+    if output in (PlanFormat.JSON, PlanFormat.YAML):
+        print_data(result, Format(output.value))
     elif output is PlanFormat.MARKDOWN:
         sys.stdout.write(plan_markdown.markdown(result, explain=explain, manifests=manifests))
     else:
@@ -133,5 +114,5 @@ def _print(result: "Plan", output: PlanFormat, *, explain: bool, manifests: bool
             lines += plan_changes.change_lines(result)
         elif result.resources or not result.errors:
             lines.append(plan_text.summary(result))
-        plan_text.show(lines, sys.stdout)
-    plan_text.show(plan_text.notice_lines(result, with_resources=output is not PlanFormat.TEXT), sys.stderr)
+        plan_screen.show(lines, sys.stdout)
+    plan_screen.show(plan_text.notice_lines(result, with_resources=output is not PlanFormat.TEXT), sys.stderr)

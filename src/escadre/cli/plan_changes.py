@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from escadre.cli.plan_text import Line
+from escadre.cli.plan_screen import Line
 from escadre.dialects.objects import Ref
 from escadre.operations.plan.outcome import ClusterChange, Difference, LivePlan, Move, ResourcePlan, RolloutPlan
 from escadre.planning.overrides import HIDDEN
@@ -65,10 +65,9 @@ def alarm(plan: LivePlan) -> Section | None:
 
 
 def problems(plan: LivePlan) -> Section | None:
-    told = {str(error) for error in plan.errors}
     lines: list[Line] = []
     for each in plan.resources:
-        lines += [[("  error: ", "bad"), (f"{each.ref}: {error}", "")] for error in each.errors if error not in told]
+        lines += [[("  error: ", "bad"), (f"{each.ref}: {error}", "")] for error in plan.own_errors(each)]
         doubts = [*each.warnings, *(note for note in each.notes if "Lazy" in note)]
         if each.depends_on_uid:
             doubts.append("a tie is broken by its uid, which it does not have yet, so the hub's shares may differ")
@@ -96,8 +95,7 @@ def summary(plan: LivePlan) -> Line:
         line.append(("no change on any cluster" if plan.hub else "no changes", ""))
     if plan.hub:
         line.append((f"; {counted(len(plan.hub), 'change')} on the hub", ""))
-    told = {str(error) for error in plan.errors}
-    if errors := len(told) + sum(error not in told for each in plan.resources for error in each.errors):
+    if errors := plan.error_count:
         line += [("; ", ""), (counted(errors, "error"), "bad")]
     return [*line, (".", "")]
 
@@ -124,13 +122,7 @@ def _claim(resource: ResourcePlan) -> str:
 
 def _change_lines(change: ClusterChange, seen: dict[tuple[Ref, str], str]) -> Iterator[Line]:
     verb, tone = _ACTIONS[change.action]
-    count = (
-        change.replicas
-        if change.action == "create"
-        else None
-        if change.action == "change"
-        else change.previous_replicas
-    )
+    count = {"create": change.replicas, "change": None}.get(change.action, change.previous_replicas)
     first = seen.setdefault((change.ref, repr(change.diff)), change.cluster) if change.diff else change.cluster
     remarks = (
         "it stays there, unmanaged" if change.action == "release" else "",

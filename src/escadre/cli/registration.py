@@ -6,8 +6,19 @@ from typing import Annotated
 
 import typer
 
-from escadre.cli.clusters import Labels, Provider, Region, Zones, labels_from, split
-from escadre.cli.options import ClusterContext, Context, Kubeconfig, connect_hub, connect_member, duration, run
+from escadre.cli.connecting import connect_member, on_hub, run
+from escadre.cli.options import (
+    ClusterContext,
+    Context,
+    Kubeconfig,
+    Labels,
+    Provider,
+    Region,
+    Zones,
+    comma_separated,
+    duration,
+    labels_from,
+)
 from escadre.cli.output import progress
 
 app = typer.Typer()
@@ -25,25 +36,13 @@ def create(
     context: Context = None,
 ) -> None:
     """Make a short-lived token, and print the command that registers a pull member with it."""
-    from escadre.operations.tokens import Token, create_token
+    from escadre.operations.tokens import create_token
 
     lifetime = duration(ttl, "--ttl")
-
-    async def work() -> Token:
-        async with connect_hub(kubeconfig, context) as hub:
-            return await create_token(hub, lifetime=lifetime, cluster=cluster_name)
-
-    token = run(work())
+    token = on_hub(kubeconfig, context, lambda hub: create_token(hub, lifetime=lifetime, cluster=cluster_name))
     progress(f"Run this before {token.expires:%Y-%m-%d %H:%M:%S} UTC, with the member's kubeconfig:")
-    words = [
-        "escadre",
-        "register",
-        token.server,
-        "--token",
-        token.token,
-        "--discovery-token-ca-cert-hash",
-        token.ca_hash,
-    ]
+    words = ["escadre", "register", token.server, "--token", token.token]
+    words += ["--discovery-token-ca-cert-hash", token.ca_hash]
     print(shlex.join([*words, "--cluster-name", cluster_name or "NAME", "--cluster-kubeconfig", "FILE"]))
 
 
@@ -68,7 +67,9 @@ def register(
     from escadre.operations import registration
     from escadre.operations.certificates import Pass
 
-    application = Application("", labels_from(label), cluster_provider, cluster_region, tuple(split(cluster_zones)))
+    application = Application(
+        "", labels_from(label), cluster_provider, cluster_region, tuple(comma_separated(cluster_zones))
+    )
 
     async def work() -> Pass:
         async with connect_member(cluster_kubeconfig, cluster_context) as member:

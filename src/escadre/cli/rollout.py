@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.options import Context, Format, Kubeconfig, Namespace, Output, connect_hub, run
-from escadre.cli.output import print_data, print_table
+from escadre.cli.connecting import on_hub
+from escadre.cli.options import Context, Format, Kubeconfig, Namespace, Output
+from escadre.cli.output import print_data, print_table, visible
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from escadre.api.binding import Binding
     from escadre.api.rollout import Rollout, RolloutPolicy, RolloutSpec
+    from escadre.kube.client import Client
 
 app = typer.Typer()
 rollout_app = typer.Typer(help="See and steer a staged rollout.", no_args_is_help=True)
@@ -40,7 +42,7 @@ def status(
         print_data(wire(state), output)
     else:
         stage = f" at the stage {state.stage}" if state.stage else ""
-        print(f"Revision {state.revision} is {state.phase}{stage}: {state.message}.\n")
+        print(visible(f"Revision {state.revision} is {state.phase}{stage}: {state.message}."), end="\n\n")
         health = {each.cluster_name: each.health for each in binding.status.aggregated_status}
         names = sorted(target_clusters(binding.spec))
         rows = ((name, str(revision_for(state, name).number), health.get(name) or "Unknown") for name in names)
@@ -123,11 +125,7 @@ def _read(
 ) -> "tuple[Rollout, Binding]":
     from escadre.operations.rollouts import find_rollout
 
-    async def work() -> "tuple[Rollout, Binding]":
-        async with connect_hub(kubeconfig, context) as hub:
-            return await find_rollout(hub, target, namespace or hub.endpoint.namespace)
-
-    return run(work())
+    return on_hub(kubeconfig, context, lambda hub: find_rollout(hub, target, namespace or hub.endpoint.namespace))
 
 
 def _steer(
@@ -139,11 +137,10 @@ def _steer(
 ) -> "Rollout":
     from escadre.operations import rollouts
 
-    async def work() -> "Rollout":
-        async with connect_hub(kubeconfig, context) as hub:
-            rollout, _ = await rollouts.find_rollout(hub, target, namespace or hub.endpoint.namespace)
-            policy = await rollouts.policy_of(hub, rollout)
-            await rollouts.steer(hub, rollout, lambda it: change(it, policy))
-            return rollout
+    async def work(hub: "Client") -> "Rollout":
+        rollout, _ = await rollouts.find_rollout(hub, target, namespace or hub.endpoint.namespace)
+        policy = await rollouts.policy_of(hub, rollout)
+        await rollouts.steer(hub, rollout, lambda it: change(it, policy))
+        return rollout
 
-    return run(work())
+    return on_hub(kubeconfig, context, work)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.options import ClusterContext, Context, Kubeconfig, connect_hub, member_endpoint
+from escadre.cli.connecting import connect_hub, member_endpoint
+from escadre.cli.options import ClusterContext, Context, Kubeconfig, comma_separated
 
 if TYPE_CHECKING:
     from escadre.operations.terms import Process
@@ -75,7 +76,7 @@ def run(
     from escadre.operations.run import Settings, run_control_plane
     from escadre.planning.scope import Scope
 
-    scope = Scope(skipped_propagating_apis, [each for each in skipped_propagating_namespaces.split(",") if each])
+    scope = Scope(skipped_propagating_apis, comma_separated([skipped_propagating_namespaces]))
     settings = Settings(
         hub=HubSettings(scope, cluster_monitor_grace_period, resource_eviction_rate, eviction_delay),
         members=MemberSettings(

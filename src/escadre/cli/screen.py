@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TextIO
 
+from escadre.cli.output import visible
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -13,8 +15,6 @@ if TYPE_CHECKING:
 Tone = Literal["", "bold", "green", "yellow", "bold red", "cyan", "dim"]
 Piece = tuple[str, Tone]
 
-# Names and messages come from users and members, and must not be able to steer the terminal or fake a line.
-_VISIBLE = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
 _ASCII = str.maketrans("✓✗…→·", "+x~>-")
 _LEAST_ROOM = 48
 _INDENT = 4
@@ -73,5 +73,5 @@ class Screen:
         return result
 
     def _safe(self, text: str) -> str:
-        text = text.translate(_VISIBLE)
+        text = visible(text)
         return text if self._unicode else text.translate(_ASCII)

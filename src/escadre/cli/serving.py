@@ -12,7 +12,7 @@ from typing import Any
 
 import structlog
 
-from escadre.cli.options import run
+from escadre.cli.connecting import run
 
 
 def serve(work: Coroutine[Any, Any, None]) -> None:

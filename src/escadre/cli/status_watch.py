@@ -7,6 +7,7 @@ from itertools import islice
 import msgspec
 
 from escadre.cli.options import Format
+from escadre.cli.output import as_yaml
 from escadre.cli.screen import Line, Screen
 from escadre.cli.status_text import notice_lines, summary_lines, table_lines
 from escadre.dialects.objects import Ref
@@ -18,12 +19,8 @@ async def watch(board: Board, output: Format, *, namespaces: bool) -> None:
     screen = Screen(sys.stdout)
     if output is not Format.TEXT:
         async for overview in _changes(board):
-            document = (
-                msgspec.json.encode(overview) + b"\n"
-                if output is Format.JSON
-                else b"---\n" + msgspec.yaml.encode(overview)
-            )
-            print(document.decode(), end="", flush=True)
+            text = f"---\n{as_yaml(overview)}" if output is Format.YAML else msgspec.json.encode(overview).decode()
+            print(text.removesuffix("\n"), flush=True)
     elif screen.interactive and not screen.console().is_dumb_terminal:
         await _redraw(board, screen, namespaces)
     else:

@@ -1,14 +1,13 @@
 """A story for people to read."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from escadre.cli.output import override_text
 from escadre.cli.screen import Line, Piece, Tone
 from escadre.operations.insight.cells import CELL_STATES, State
 from escadre.operations.insight.standing import PHASE_STATES
 from escadre.operations.insight.story import ClusterStory, Finding, Story
-from escadre.planning.overrides import HIDDEN, Change
 from escadre.wording import listed
 
 STATE_TONES: dict[State, Tone] = {
@@ -30,7 +29,6 @@ _MARKS = {
     **dict.fromkeys(("Progressing", "waiting", "pending"), _SOON),
     **dict.fromkeys(("Suspended", "paused", "warning", "not sent"), _DOUBT),
 }
-_LONGEST_VALUE = 100
 _MOST_ALIKE = 5
 
 
@@ -120,7 +118,9 @@ def _clusters(story: Story) -> Iterator[Line]:
         if each.copy and each.copy.message:
             yield Line(under, [(each.copy.message, STATE_TONES[state])])
         for change in each.overrides:
-            yield Line(under, [(_change(change), ""), (f"  [override {change.policy}, rule {change.rule}]", "dim")])
+            yield Line(
+                under, [(override_text(change), ""), (f"  [override {change.policy}, rule {change.rule}]", "dim")]
+            )
     for (reason, field), names in alike.items():
         if len(names) > _MOST_ALIKE:
             yield Line([_INDENT, _ASIDE], [(f"{', '.join(names)}: each {reason}", "dim"), _rule(field)])
@@ -136,11 +136,3 @@ def _count(cluster: ClusterStory) -> str:
 
 def _rule(rule: str) -> Piece:
     return f"  [{rule}]" if rule else "", "dim"
-
-
-def _change(change: Change) -> str:
-    place = change.path if change.sub_path is None else f"{change.path} at {change.sub_path}"
-    if change.operator == "remove":
-        return f"remove {place}"
-    value = HIDDEN if change.value == HIDDEN else json.dumps(change.value, ensure_ascii=False)
-    return f"{change.operator} {place}: {value[:_LONGEST_VALUE]}{'...' if len(value) > _LONGEST_VALUE else ''}"

@@ -151,3 +151,11 @@ def test_the_docs_show_what_really_happens(command, monkeypatch, page):
             assert re.fullmatch(pattern, run.out + run.err, re.DOTALL), run.out + run.err
             sessions += 1
     assert sessions
+
+
+def test_clusters_in_a_broken_file_are_not_said_to_be_missing(command):
+    broken = (EXAMPLE / "clusters.yaml").read_text().replace("\n  name:", "\n\tname:")
+    run = command("--offline", "-f", EXAMPLE / "app.yaml", "-f", "-", input=broken)
+    assert "indent with spaces" in run.err
+    assert "no Cluster is among the files" not in run.err
+    assert "no Cluster is among the files" in command("--offline", "-f", EXAMPLE / "app.yaml").err

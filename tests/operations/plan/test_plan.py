@@ -295,3 +295,9 @@ def test_text_from_files_cannot_steer_the_terminal(plan):
     run = plan(*FLEET, config_map("a\x1b[2J\n[bold]b", "shop"), flags=())
     assert run.out.startswith("ConfigMap shop/a\\x1b[2J\\n[bold]b ")
     assert "\x1b" not in run.out + run.err
+
+
+def test_the_same_error_of_two_objects_counts_twice(plan):
+    workloads = deployment("a", "shop"), deployment("b", "shop")
+    run = plan(*FLEET, *workloads, policy("all", "shop", *workloads, placement=on("atlantis")), flags=())
+    assert run.out.endswith(", 2 errors.\n")

@@ -102,12 +102,12 @@ class Plan(_Part):
 
     @property
     def error_count(self) -> int:
-        return len(set(map(str, self.errors))) + sum(map(len, self.resource_errors().values()))
+        return len(set(map(str, self.errors))) + sum(len(self.own_errors(each)) for each in self.resources)
 
-    def resource_errors(self) -> dict[Ref, list[str]]:
-        """Less those that `errors` has too: an invalid template repeats its own."""
-        told = set(map(str, self.errors))
-        return {each.ref: [error for error in each.errors if error not in told] for each in self.resources}
+    def own_errors(self, resource: ResourcePlan) -> list[str]:
+        """Less those that `errors` has too, as it does for an invalid template."""
+        told = set(map(str, self.errors)) if resource.errors else set()
+        return [error for error in resource.errors if error not in told]
 
 
 class Difference(_Part):
