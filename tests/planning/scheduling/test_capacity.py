@@ -43,6 +43,36 @@ def test_free_replicas(member, requests, promised, free):
     assert member.capacity.free(demand_of(binding({}, requests=requests).replica_requirements), promised) == free
 
 
+def small_nodes(name, models=DEFAULT_RESOURCE_MODELS):
+    """Ten empty nodes of 2 CPUs and 4 GB, which all fall into the lowest default grade."""
+    allocatable = {"cpu": "19300m", "memory": "33Gi", "pods": 170}
+    summary = {"allocatable": allocatable, "allocatableModelings": [{"grade": 0, "count": 10}]}
+    return cluster(name, summary=summary, resourceModels=wire(models))
+
+
+@pytest.mark.parametrize(
+    ("fleet", "replicas", "requests", "expected"),
+    [
+        ([small_nodes("s")], 6, {"cpu": "250m", "memory": "256Mi"}, {"s": 6}),
+        ([small_nodes("s")], 38, {"cpu": "500m"}, {"s": 38}),
+        ([small_nodes("s")], 39, {"cpu": "500m"}, "Unschedulable"),
+        ([small_nodes("s")], 1, {"cpu": "4", "memory": "8Gi"}, "Unschedulable"),
+        ([small_nodes("s", DEFAULT_RESOURCE_MODELS[:3])], 1, {"cpu": "250m"}, "Unschedulable"),
+        ([small_nodes("s"), MODELLED], 9, {"cpu": "600m"}, {"a": 9}),
+        ([small_nodes("s"), MODELLED], 10, {"cpu": "600m"}, {"a": 2, "s": 8}),
+    ],
+)
+def test_the_default_grades_refuse_no_room_that_the_nodes_may_have(fleet, replicas, requests, expected):
+    assert shares(decide(binding(DYNAMIC, replicas, requests=requests), fleet)) == expected
+
+
+def test_room_on_small_nodes_is_not_promised_twice_and_a_replica_too_large_for_them_says_so():
+    fleet = [small_nodes("s")]
+    promised = decide(binding(DYNAMIC, 6), fleet, promised={"s": {"cpu": 15_000, "pods": 15}})
+    assert "room for 4 of 6" in promised.message
+    assert "nodes too small" in decide(binding(DYNAMIC, 1, requests={"cpu": 4, "memory": "8Gi"}), fleet).message
+
+
 def test_an_unreadable_request_fails_that_binding_by_name():
     assert "'lots' is not a quantity" in decide(binding({}, requests={"cpu": "lots"}), [PLAIN]).message
 

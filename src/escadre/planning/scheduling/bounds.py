@@ -1,14 +1,12 @@
 """Spread constraints, with their defaults read in."""
 
-import sys
-
 import msgspec
 
 from escadre.api.placement import Placement
+from escadre.planning.scheduling.capacity import UNLIMITED
 from escadre.planning.scheduling.views import ClusterView
 from escadre.wording import counted
 
-UNLIMITED = sys.maxsize
 SPREAD = "placement.spreadConstraints"
 
 

@@ -1,13 +1,14 @@
 """How many more replicas fit in a cluster."""
 
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
 
 from escadre.api.binding import ComponentRequirements
-from escadre.api.cluster import Cluster, effective_cluster_spec
+from escadre.api.cluster import DEFAULT_RESOURCE_MODELS, Cluster, ResourceModel, effective_cluster_spec
 from escadre.api.fields import Quantity
 from escadre.dialects.quantities import QuantityError, parse_quantity
 
@@ -15,6 +16,7 @@ from escadre.dialects.quantities import QuantityError, parse_quantity
 Amounts = Mapping[str, int]
 
 PODS_PER_NODE = 110
+UNLIMITED = sys.maxsize
 
 
 class Demand(msgspec.Struct, frozen=True):
@@ -25,29 +27,52 @@ class Demand(msgspec.Struct, frozen=True):
 
 
 class Grade(msgspec.Struct, frozen=True):
-    """A number of nodes, and what each has free at the least."""
+    """A number of nodes, and a bound on what each has free."""
 
     nodes: int
     amounts: Amounts
 
 
 class Capacity(msgspec.Struct, frozen=True):
-    """What a cluster has to spare in all and, for the resources in `modelled`, node by node."""
+    """What a cluster has to spare in all and, for the resources in `modelled`, node by node.
+
+    A node has all of its `grades` entry free. It lacks at least one amount of its `ceilings` entry, if that has any.
+    """
 
     spare: Amounts = {}
     modelled: frozenset[str] = frozenset()
     grades: tuple[Grade, ...] = ()
+    ceilings: tuple[Grade, ...] = ()  # only under the default models
+
+    def at_best(self) -> "Capacity":
+        """The default grades are so coarse that a node with under 1 CPU or 4Gi free counts for nothing.
+
+        This goes by the totals instead, as far as the nodes could hold them. Models of a user's own are meant as given.
+        """
+        return Capacity(self.spare, ceilings=self.ceilings) if self.ceilings else self
 
     def free(self, demand: Demand, promised: Amounts) -> int:
         """How many replicas fit once the promised amounts are taken too."""
         by_node = demand.by_node and self.modelled
         free = self._free_by_node(demand, promised) if by_node else self.spare.get("pods", 0)
+        if not by_node and self.ceilings:
+            free = min(free, self.most_by_node(demand))
         for resource, each in demand.amounts.items():
             if not by_node or resource not in self.modelled:
                 fit = (self.spare.get(resource, 0) - promised.get(resource, 0)) // each
                 if fit < free:
                     free = fit
         return free if free > 0 else 0
+
+    def most_by_node(self, demand: Demand) -> int:
+        """No more replicas than this fit under the ceilings, whichever resource it is that each node lacks."""
+        most = 0
+        for grade in self.ceilings:
+            bounded = demand.by_node and grade.amounts and grade.amounts.keys() <= demand.amounts.keys()
+            if not bounded:
+                return UNLIMITED
+            most += grade.nodes * max((limit - 1) // demand.amounts[name] for name, limit in grade.amounts.items())
+        return most if self.ceilings else UNLIMITED
 
     def _free_by_node(self, demand: Demand, promised: Amounts) -> int:
         # This runs for every cluster in every decision, hence comparisons in place of min and max.
@@ -97,17 +122,25 @@ def capacity_of(cluster: Cluster) -> Capacity:
     if not models or not summary.allocatable_modelings:
         return Capacity(spare)
     try:
-        minima = {model.grade: {span.name: _amount(span.name, span.min) for span in model.ranges} for model in models}
+        minima = _minima(models)
     except QuantityError:
         return Capacity(spare)
     modelled = frozenset.intersection(*map(frozenset, minima.values())) - {"pods"}
-    grades = tuple(
-        Grade(counted.count, {resource: minima[counted.grade][resource] for resource in modelled})
-        for counted in summary.allocatable_modelings
-        if counted.count > 0 and counted.grade in minima
+    counts = [each for each in summary.allocatable_modelings if each.count > 0 and each.grade in minima]
+    grades = tuple(Grade(each.count, {name: minima[each.grade][name] for name in modelled}) for each in counts)
+    if minima != _DEFAULT_MINIMA:
+        return Capacity(spare, modelled, grades)
+    return Capacity(
+        spare, modelled, grades, tuple(Grade(each.count, minima.get(each.grade + 1, {})) for each in counts)
     )
-    return Capacity(spare, modelled, grades)
+
+
+def _minima(models: Sequence[ResourceModel]) -> dict[int, Amounts]:
+    return {model.grade: {span.name: _amount(span.name, span.min) for span in model.ranges} for model in models}
 
 
 def _amount(resource: str, value: Quantity) -> int:
     return math.ceil(parse_quantity(value) * (1000 if resource == "cpu" else 1))
+
+
+_DEFAULT_MINIMA = _minima(DEFAULT_RESOURCE_MODELS)

@@ -138,6 +138,8 @@ class _Judge:
         room = f"has room for {candidate.room}" + (f", counting the {candidate.held} it runs" if candidate.held else "")
         if not capacity.spare:
             return f"{room} (it reports no capacity)"
+        if not capacity.modelled and capacity.most_by_node(demand) == candidate.room - candidate.held:
+            return f"{room} (what is spare is scattered over nodes too small for more)"
         promised = self._task.request.promised.get(candidate.name, {})
 
         def fit(resource: str) -> int:

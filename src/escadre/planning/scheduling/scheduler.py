@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from escadre.api.binding import TargetCluster
 from escadre.api.placement import Placement
 from escadre.dialects.quantities import QuantityError
-from escadre.planning.affinity import passing
+from escadre.planning.affinity import Rule, passing
 from escadre.planning.scheduling.attempts import attempt, group_at
 from escadre.planning.scheduling.candidates import Task, is_workload, strategy_of
 from escadre.planning.scheduling.capacity import demand_of
@@ -17,12 +19,21 @@ from escadre.planning.scheduling.views import ClusterView
 
 
 def schedule(request: Request, fleet: Sequence[ClusterView]) -> Placed | Unplaced:
-    """Try the affinity groups in order, from the one in force. The order of `fleet` never matters."""
+    """Place by the room that is certain and, if that is short, by what is likely. The fleet's order never matters."""
     try:
         task = _task(request)
         rules = list(filters(task))
     except QuantityError as error:
         return Unplaced("SchedulerError", f"The resource requests cannot be read: {error}.")
+    result = _try_groups(task, rules, fleet)
+    if isinstance(result, Explanation) and task.strategy.needs_room and any(each.capacity.ceilings for each in fleet):
+        result = _try_groups(task, rules, [replace(each, capacity=each.capacity.at_best()) for each in fleet])
+    return result.failure() if isinstance(result, Explanation) else result
+
+
+def _try_groups(task: Task, rules: Sequence[Rule[ClusterView]], fleet: Sequence[ClusterView]) -> Placed | Explanation:
+    """The affinity groups in order, from the one in force. If all fail, the record of why."""
+    request = task.request
     eligible = {cluster.name: cluster for cluster in passing(rules, fleet)}
 
     names = [term.affinity_name for term in task.placement.cluster_affinities] or [""]
@@ -35,7 +46,7 @@ def schedule(request: Request, fleet: Sequence[ClusterView]) -> Placed | Unplace
             clusters = [TargetCluster(name=name, replicas=share) for name, share in sorted(division.shares.items())]
             verdicts = Verdicts(explanation.verdicts)
             return Placed(tuple(clusters), names[index], verdicts, division.sentence, division.depends_on_uid)
-    return explanation.failure()
+    return explanation
 
 
 def _task(request: Request) -> Task:
