@@ -4,12 +4,17 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
+from escadre.api.cluster import Cluster
 from escadre.api.meta import parse
+from escadre.api.override import OverridePolicy
 from escadre.api.rollout import Approval, RolloutPolicy, RolloutPolicySpec, RolloutSpec, RolloutStatus, Stage
+from escadre.dialects.objects import annotations_of
 from escadre.kinds.interpreters import Interpreters
+from escadre.planning.overrides import apply_overrides
 from escadre.planning.revisions import choose_rollout_policy, revision_digest, source_of
 from escadre.planning.rollout import HISTORY, Standing, next_step, revision_for
 from harness.manifests import deployment, named
+from harness.overrides import override
 
 DEADLINE = 20
 
@@ -143,6 +148,34 @@ async def test_a_revision_ignores_replicas_and_the_marks_of_tools():
     plain, marked = deployment("web", "shop"), deployment("web", "shop", replicas=9) | {"status": {"replicas": 1}}
     marked["metadata"] |= {"uid": "a", "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "{}"}}
     assert await digest(plain) == await digest(marked) != await digest(deployment("web", "shop", image="other"))
+
+
+@pytest.mark.parametrize(
+    ("marking", "reaches"),
+    [
+        ({"labelsOverrider": [{"operator": "add", "value": {"tier": "edge"}}]}, True),
+        ({"plaintext": [{"operator": "add", "path": "/metadata/labels/tier", "value": "edge"}]}, True),
+        ({"plaintext": [{"operator": "add", "path": "/metadata/labels", "value": {"tier": "edge"}}]}, True),
+        ({"labelsOverrider": [{"operator": "add", "value": {"other": "edge"}}]}, False),
+    ],
+)
+async def test_a_revision_has_an_override_that_a_cluster_override_switches_on_by_a_label(marking, reaches):
+    template = deployment("web", "shop")
+    template["metadata"]["labels"] = {"app": "web"}
+    paris = parse({"metadata": {"name": "paris"}, "spec": {"syncMode": "Push"}}, Cluster)
+
+    def policies(tier):
+        noting = {"annotationsOverrider": [{"operator": "add", "value": {"note": "here"}}]}
+        by_label = override("by-label", "shop", overriders=noting)
+        selector = {"apiVersion": "apps/v1", "kind": "Deployment", "labelSelector": {"matchLabels": {"tier": tier}}}
+        by_label["spec"]["resourceSelectors"] = [selector]
+        return [parse(each, OverridePolicy) for each in (by_label, override("mark", "", template, overriders=marking))]
+
+    on, off = source_of(template, policies("edge")), source_of(template, policies("core"))
+    staged = apply_overrides(on.template, on.overrides, paris).manifest
+    assert staged == apply_overrides(template, policies("edge"), paris).manifest
+    assert ("note" in annotations_of(staged)) == reaches
+    assert (await revision_digest(on, Interpreters()) != await revision_digest(off, Interpreters())) == reaches
 
 
 def test_the_closest_policy_wins_and_then_the_first_by_name():

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from escadre.api import marks
 from escadre.api.meta import ObjectMeta, wire
 from escadre.api.override import OverridePolicy
 from escadre.api.rollout import RolloutPolicy
 from escadre.dialects.objects import Object, annotations_of, digest, key_of, labels_of
+from escadre.dialects.pointers import join_pointer
 from escadre.kinds.fields import drop
 from escadre.kinds.interpreters import Interpreters
 from escadre.kinds.stripping import strip
@@ -30,6 +33,8 @@ def choose_rollout_policy(template: Object, policies: Iterable[RolloutPolicy]) -
 
 def source_of(template: Object, overrides: Sequence[OverridePolicy]) -> Source:
     """The template with just the overrides that reach it, and no more of either than rendering reads."""
+    ours = [each for each in overrides if each.metadata.namespace in ("", key_of(template).namespace)]
+    first = [each for each in ours if not each.metadata.namespace and _selects(each, template)]
     reaching = (
         OverridePolicy(
             api_version=each.api_version,
@@ -41,9 +46,8 @@ def source_of(template: Object, overrides: Sequence[OverridePolicy]) -> Source:
             ),
             spec=each.spec,
         )
-        for each in sorted(overrides, key=lambda each: each.key)
-        if each.metadata.namespace in ("", key_of(template).namespace)
-        and (not each.spec.resource_selectors or specificity(each.spec.resource_selectors, template))
+        for each in sorted(ours, key=lambda each: each.key)
+        if _selects(each, template) or _may_be_switched_on(each, template, first)
     )
     return Source(drop(template, (), "status"), tuple(reaching))
 
@@ -54,13 +58,37 @@ async def revision_digest(source: Source, interpreters: Interpreters) -> str:
         {key: value for key, value in pairs.items() if key not in _MARKS}
         for pairs in (labels_of(template), annotations_of(template))
     )
-    # Whom else a policy selects changes nothing here, but how closely it selects this template orders the policies.
-    overrides = [
-        (
-            each.metadata,
-            specificity(each.spec.resource_selectors, template),
-            {**wire(each.spec), "resourceSelectors": None},
-        )
-        for each in source.overrides
-    ]
+    overrides = [_bearing(each, template) for each in source.overrides]
     return digest([drop(template, (), "metadata"), labels, annotations, overrides])[:16]
+
+
+def _bearing(policy: OverridePolicy, template: Object) -> object:
+    """Whom else a policy selects changes nothing here, but how closely it selects this template orders the policies."""
+    rank = specificity(policy.spec.resource_selectors, template)
+    ignored = {"resourceSelectors": None} if _selects(policy, template) else {}
+    return policy.metadata, rank, wire(policy.spec) | ignored
+
+
+def _selects(policy: OverridePolicy, template: Object) -> bool:
+    return not policy.spec.resource_selectors or bool(specificity(policy.spec.resource_selectors, template))
+
+
+def _may_be_switched_on(policy: OverridePolicy, template: Object, first: Sequence[OverridePolicy]) -> bool:
+    """A namespaced policy selects by the labels that the cluster-wide ones, `first`, leave."""
+    keys = (
+        key
+        for each in policy.spec.resource_selectors
+        if (labels := each.label_selector) and specificity([replace(each, label_selector=None)], template)
+        for key in (*labels.match_labels, *(term.key for term in labels.match_expressions))
+    )
+    return bool(policy.metadata.namespace) and any(_changes_label(other, key) for key in keys for other in first)
+
+
+def _changes_label(policy: OverridePolicy, key: str) -> bool:
+    paths = ("", "/metadata", "/metadata/labels", join_pointer(("metadata", "labels", key)))
+    return any(
+        any(key in each.value for each in overriders.labels_overrider)
+        or any(each.path in paths for each in overriders.plaintext)
+        for overriders in (policy.spec.overriders, *(rule.overriders for rule in policy.spec.override_rules))
+        if overriders
+    )
