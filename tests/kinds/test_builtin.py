@@ -2,7 +2,7 @@ import copy
 import json
 
 import pytest
-from kinds.samples import an, true
+from kinds.samples import an, crd, true
 
 from escadre.api import marks
 from escadre.api.meta import wire
@@ -291,3 +291,12 @@ def test_stripping(obj, fields):
 )
 def test_the_hubs_own_marks_are_stripped(kind, field, key):
     assert strip(an(kind, {field: {key: "1", "ours": "1"}}, type=TOKEN))["metadata"][field] == {"ours": "1"}
+
+
+@pytest.mark.parametrize("scale", [False, True])
+async def test_a_definition_with_a_default_that_is_no_count_does_not_stop_the_others(scale):
+    odd = {"type": "object", "default": {}}
+    schema = {**odd, "properties": {"spec": {"type": "object", "properties": {"size": odd}}}}
+    interpreters = Interpreters()
+    interpreters.configure(definitions=[crd("Gadget", scale=scale, schema=schema), crd("Widget")])
+    assert (await interpreters.replicas(an("Widget", spec={"size": 3}))).count == 3

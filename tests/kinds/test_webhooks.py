@@ -90,6 +90,19 @@ async def test_a_faulty_reply_is_refused_and_not_remembered(interpreters, webhoo
     assert await interpreters.revise(WIDGET, 1) is WIDGET
 
 
+async def test_a_null_in_a_dependencys_selector_is_absent_and_another_empty_value_is_refused(interpreters, webhook):
+    def selecting(**selector):
+        entry = {"apiVersion": "v1", "kind": "Secret", "labelSelector": selector}
+        webhook.answer = lambda request: {"dependencies": [entry]}
+
+    selecting(matchLabels="")
+    with pytest.raises(InterpreterError, match=r"dependencies\[0\].*labelSelector"):
+        await interpreters.dependencies(WIDGET)
+    selecting(matchLabels=None, matchExpressions=[{"key": "tier", "operator": "Exists", "values": None}])
+    [needed] = await interpreters.dependencies(WIDGET)
+    assert [needed.dependency.label_selector.matches(labels) for labels in ({"tier": "a"}, {})] == [True, False]
+
+
 async def test_an_untrusted_certificate_is_refused(interpreters, webhook):
     for bundle in ("", base64.b64encode(certificate()[0]).decode()):
         register(interpreters, webhook.configuration(client={"caBundle": bundle}))

@@ -89,13 +89,23 @@ def dependencies(answer: Any, template: Object) -> list[Needed]:
     if faults:
         raise InterpreterError(listed(faults, _FAULTS_SHOWN, "; "))
     needed = []
-    for entry in answer:
+    for index, entry in enumerate(answer):
         fields = {"apiVersion": entry["apiVersion"], "kind": entry["kind"]}
         fields["namespace"] = entry.get("namespace") or template["metadata"].get("namespace") or ""
         deciding = "name" if entry.get("name") else "labelSelector"
-        dependency = msgspec.convert(fields | {deciding: entry[deciding]}, Dependency)
+        try:
+            dependency = msgspec.convert(fields | {deciding: _without_nulls(entry[deciding])}, Dependency)
+        except msgspec.ValidationError as error:
+            raise InterpreterError(f"dependencies[{index}]: {error}") from None
         needed.append(Needed(dependency, entry.get("optional") is True))
     return needed
+
+
+def _without_nulls(value: Any) -> Any:
+    """As in Kubernetes, a null field is an absent one."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
+    return [_without_nulls(entry) for entry in value] if isinstance(value, list) else value
 
 
 def _faults(entry: Any) -> Iterator[str]:

@@ -105,9 +105,10 @@ def _definition(version: Object) -> Definition:
         return dig(version, "schema", "openAPIV3Schema", *(step for name in fields for step in ("properties", name)))
 
     condition_fields = dig(schema("status", "conditions"), "items", "properties")
+    default = dig(schema(*path("specReplicasPath")), "default")
     return Definition(
         replicas_path=path("specReplicasPath"),
-        default_replicas=dig(schema(*path("specReplicasPath")), "default", default=0),
+        default_replicas=default if type(default) is int else 0,
         counted_path=path("statusReplicasPath")[1:],
         selector_path=path("labelSelectorPath")[1:] if path("labelSelectorPath")[:1] == ("status",) else (),
         has_status=dig(version, "subresources", "status") is not None,
