@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from escadre.member.manifestwork.expressions import EVALUATOR, Expressions, Runaway
-from escadre.planning.manifestwork.rules import ExpressionError
+from escadre.planning.manifestwork.expressions import ExpressionError
 
 OBJECT = {"kind": "Thing", "a": 1}
 

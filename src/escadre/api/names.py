@@ -5,6 +5,7 @@ import re
 from escadre.api import marks
 from escadre.api.manifestwork_marks import foreign_namespace, is_cluster_namespace
 from escadre.dialects.objects import Key, Object, Ref, digest, labels_of
+from escadre.dialects.selectors import is_subdomain
 
 SYSTEM_NAMESPACE = "karmada-system"
 CLUSTER_NAMESPACE = "karmada-cluster"
@@ -12,8 +13,6 @@ EXECUTION_PREFIX = "karmada-es-"
 SERVICE_APIS_POLICY = "escadre-service-apis"
 AGENT_SECRET = Key(SYSTEM_NAMESPACE, "karmada-kubeconfig")  # in a pull member
 
-_MAX_NAME = 253
-_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _VOWEL_FREE = str.maketrans("0123456789", "456789bcdf")
 
 
@@ -70,7 +69,7 @@ def work_names(template: Ref) -> tuple[str, ...]:
 
 
 def depended_by_label(parent: Key) -> str:
-    return f"resourcebinding.karmada.io/depended-by-{short_hash(f'{parent.namespace}/{parent.name}')}"
+    return marks.DEPENDED_BY_PREFIX + short_hash(f"{parent.namespace}/{parent.name}")
 
 
 def _plain(name: str) -> str:
@@ -80,4 +79,4 @@ def _plain(name: str) -> str:
 def _candidates(usual: str, template: Ref) -> tuple[str, ...]:
     stem = re.sub(r"[^a-z0-9]+", "-", usual)[:200].strip("-")
     unique = f"{stem}-{digest([template.group, *template[1:]])[:16]}".lstrip("-")
-    return (usual, unique) if len(usual) <= _MAX_NAME and _SUBDOMAIN.fullmatch(usual) else (unique,)
+    return (usual, unique) if is_subdomain(usual) else (unique,)

@@ -83,10 +83,6 @@ class Suspension(Model, frozen=True, kw_only=True):
     dispatching: Annotated[bool, doc("Hold back changes from every cluster.")] = False
     dispatching_on_clusters: Annotated[SuspendedClusters | None, doc("Hold back changes from some clusters.")] = None
 
-    def holds(self, cluster: str) -> bool:
-        some = self.dispatching_on_clusters
-        return self.dispatching or (some is not None and cluster in some.cluster_names)
-
 
 class PriorityClassReference(Model, frozen=True, kw_only=True):
     priority_class_source: Annotated[Literal["KubePriorityClass"], doc("The kind of class that is named.")]

@@ -8,6 +8,9 @@ import msgspec
 
 Object = dict[str, Any]
 
+# Where an object has the fields of its `Ref`.
+REF_PATHS = (("apiVersion",), ("kind",), ("metadata", "namespace"), ("metadata", "name"))
+
 
 class Key(NamedTuple):
     """An object among those of one resource. The namespace is empty for a cluster-scoped one."""
@@ -79,7 +82,11 @@ class Resource(NamedTuple):
 
     @property
     def api_version(self) -> str:
-        return f"{self.group}/{self.version}" if self.group else self.version
+        return api_version_of(self.group, self.version)
+
+
+def api_version_of(group: str, version: str) -> str:
+    return f"{group}/{version}" if group else version
 
 
 def group_of(api_version: str) -> str:
@@ -93,6 +100,15 @@ def key_of(obj: Object) -> Key:
 
 def ref_of(obj: Object) -> Ref:
     return Ref(obj["apiVersion"], obj["kind"], *key_of(obj))
+
+
+def written_ref(manifest: Object) -> Ref:
+    """For a manifest that nothing has checked: "" stands for whatever it lacks."""
+    return Ref(*(str(dig(manifest, *path, default="")) for path in REF_PATHS))
+
+
+def body_of(obj: Object) -> Object:
+    return {name: value for name, value in obj.items() if name not in ("metadata", "status")}
 
 
 def labels_of(obj: Object) -> Mapping[str, str]:

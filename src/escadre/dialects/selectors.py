@@ -9,7 +9,7 @@ from escadre.errors import EscadreError
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_MAX_PREFIX = 253
+_MAX_SUBDOMAIN = 253
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
 
@@ -17,11 +17,16 @@ class SelectorError(EscadreError):
     """A label selector that Kubernetes would refuse."""
 
 
+def is_subdomain(name: str) -> bool:
+    """Whether `name` can name an object of most kinds, or be the prefix of a label key."""
+    return len(name) <= _MAX_SUBDOMAIN and _SUBDOMAIN.fullmatch(name) is not None
+
+
 @lru_cache(maxsize=4096)
 def is_label_key(key: str) -> bool:
     """Whether `key` is a name of up to 63 characters, with an optional `dns.prefix/`."""
     prefix, slash, name = key.rpartition("/")
-    if slash and (len(prefix) > _MAX_PREFIX or not _SUBDOMAIN.fullmatch(prefix)):
+    if slash and not is_subdomain(prefix):
         return False
     return _NAME.fullmatch(name) is not None
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from escadre.api.binding import Dependency, ReplicaRequirements
-from escadre.dialects.objects import Object, dig
+from escadre.dialects.objects import REF_PATHS, Object, dig
 from escadre.dialects.quantities import QuantityError, parse_quantity
 from escadre.dialects.selectors import selector_problems
 from escadre.kinds.rules import InterpreterError, Needed, Replicas
@@ -55,7 +55,7 @@ def replicas(answer: Any, template: Object) -> Replicas:
 def same_object(answer: Any, original: Object) -> Object:
     if not isinstance(answer, dict):
         raise InterpreterError(f"the answer must be the whole object, not {_described(answer)}")
-    for path in (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")):
+    for path in REF_PATHS:
         if dig(answer, *path, default="") != dig(original, *path, default=""):
             raise InterpreterError(f"the answer changes or lacks {'.'.join(path)}; it must be the same object")
     for field in ("labels", "annotations"):

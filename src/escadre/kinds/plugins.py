@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from escadre.dialects.objects import Object
+from escadre.dialects.objects import Object, api_version_of
 from escadre.kinds.rules import InterpreterError, Kind, Operation, OverLimit, Problem, Question, Source
 from escadre.plugin import Dependency, Interpreter, Replicas, Report
 
@@ -125,7 +125,7 @@ class Plugins:
                 message = f"its entry point must be named Kind.version.group, not {entry.name}"
                 self.problems.append(Problem("Plug-in", entry.value, "LoadFailed", message))
                 continue
-            kind = ("/".join(filter(None, named.group("group", "version"))), named["kind"])
+            kind = (api_version_of(named["group"] or "", named["version"]), named["kind"])
             for operation, source in self._load(entry).items():
                 if (first := self._sources.setdefault((kind, operation), source)) is not source:
                     message = f"{_METHODS[operation]} is not used: {first.name} has it for {named['kind']} too"

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
 from escadre.api.binding import AggregatedStatus, Dependency, ReplicaRequirements
-from escadre.dialects.objects import Object
+from escadre.dialects.objects import Object, dig
 from escadre.errors import EscadreError
 
 MAX_ANSWER_BYTES = 4 << 20
@@ -60,6 +60,13 @@ class Rollup(NamedTuple):
     @property
     def all_reported(self) -> bool:
         return self.complete and all(item.status for item in self.items)
+
+    def worst_phase(self, worst_first: tuple[str, ...]) -> str:
+        """A cluster that has not reported counts as Pending."""
+        phases = {dig(item.status, "phase", default="Pending") for item in self.items}
+        if not self.complete:
+            phases.add("Pending")
+        return next((phase for phase in worst_first if phase in phases), "Pending")
 
 
 class Problem(NamedTuple):

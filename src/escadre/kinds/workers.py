@@ -17,7 +17,7 @@ Failure = Callable[[str], Exception]
 
 
 class Language(NamedTuple):
-    """`module` answers each line of JSON with one of `{"answer": ...}` or `{"error": ...}`."""
+    """`module` is a program that calls `confinement.serve`."""
 
     module: str
     noun: str

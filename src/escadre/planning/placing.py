@@ -96,7 +96,10 @@ def peers_of(binding: Binding, others: Iterable[Binding]) -> Peers:
         clusters = frozenset(cluster.name for cluster in other.spec.clusters)
         if other.key != binding.key and clusters and not other.deleting:
             for _, sort, _ in ours.intersection(peer_groups(other)):
-                together.append(clusters) if sort == "together" else apart.update(clusters)
+                if sort == "together":
+                    together.append(clusters)
+                else:
+                    apart |= clusters
     return Peers(tuple(together), frozenset(apart))
 
 

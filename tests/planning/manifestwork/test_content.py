@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from escadre.api.manifestwork import AppliedManifestWork, AppliedSpec, IgnoredFields
 from escadre.api.manifestwork_marks import claiming_records
 from escadre.api.meta import ObjectMeta
+from escadre.dialects.objects import body_of
 from escadre.planning.manifestwork import jq
 from escadre.planning.manifestwork.claims import Claim, owns, with_claim
-from escadre.planning.manifestwork.content import BadManifest, body_of, created, prepared, replaced
+from escadre.planning.manifestwork.content import BadManifest, created, prepared, replaced
 from escadre.planning.manifestwork.ignoring import IgnoreFieldError, without_ignored
 from harness.manifests import config_map, named
 

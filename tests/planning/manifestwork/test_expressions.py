@@ -1,7 +1,7 @@
 import pytest
 
 from escadre.planning.manifestwork import cel, jq
-from escadre.planning.manifestwork.rules import ExpressionError
+from escadre.planning.manifestwork.expressions import ExpressionError
 
 OBJECT = {
     "kind": "Sample",

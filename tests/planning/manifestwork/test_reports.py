@@ -7,8 +7,9 @@ from escadre.api.manifestwork import ConditionRule, FeedbackRule, ManifestWorkSt
 from escadre.api.meta import Condition, find_condition, parse, wire
 from escadre.dialects.objects import GroupKind
 from escadre.planning.manifestwork import cel
+from escadre.planning.manifestwork.expressions import ExpressionError
 from escadre.planning.manifestwork.feedback import feedback
-from escadre.planning.manifestwork.rules import ExpressionError, Verdict, effective, judge, roll_up
+from escadre.planning.manifestwork.rules import Verdict, effective, judge, roll_up
 from escadre.planning.manifestwork.status import ABSENT, PRESENT, Finding, recalled, status_of
 from harness.manifests import named
 from harness.manifestworks import paths

@@ -27,7 +27,7 @@ UNHONOURED: tuple[Rule[Any], ...] = (
     Rule(
         BindingSpec,
         "components",
-        "has no effect: Escadre schedules by replicas and replicaRequirements",
+        "has no effect on replica counts: a workload of several components is only placed whole",
         "!has(self.components) || size(self.components) == 0",
         lambda spec, _: not spec.components,
     ),

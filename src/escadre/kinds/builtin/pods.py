@@ -31,10 +31,7 @@ def _pod_is_well(status: Object | None) -> bool:
 
 def _aggregate_pod(pod: Object, rollup: Rollup) -> Object | None:
     old = pod.get("status") or {}
-    phases = {dig(item.status, "phase", default="Pending") for item in rollup.items}
-    if not rollup.complete:
-        phases.add("Pending")
-    phase = next((phase for phase in _PHASES if phase in phases), "Pending")
+    phase = rollup.worst_phase(_PHASES)
     status = {**pick(old, ("qosClass",)), "phase": phase}
     for group in ("containerStatuses", "initContainerStatuses"):
         # An API server matches these by name, and may refuse to see an ended container run again.

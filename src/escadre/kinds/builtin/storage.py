@@ -15,11 +15,7 @@ def _retain_claim(desired: Object, observed: Object) -> Object:
 
 
 def _worst_phase(worst_first: tuple[str, ...], template: Object, rollup: Rollup) -> Object:
-    phases = {dig(item.status, "phase", default="Pending") for item in rollup.items}
-    if not rollup.complete:
-        phases.add("Pending")
-    phase = next((phase for phase in worst_first if phase in phases), "Pending")
-    return {**(template.get("status") or {}), "phase": phase}
+    return {**(template.get("status") or {}), "phase": rollup.worst_phase(worst_first)}
 
 
 RULES = {

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 from typing import Any
 
+CPU_SECONDS = 1  # for one call
 MAX_MEMORY = 64 << 20
 
 

@@ -9,8 +9,9 @@ from escadre.dialects.objects import Object, dig
 from escadre.dialects.quantities import format_quantity, parse_quantity
 from escadre.errors import EscadreError
 from escadre.kinds import podspec
+from escadre.kinds.lua.casing import with_known_case
 from escadre.kinds.lua.compiler import ScriptError
-from escadre.kinds.lua.values import Values, with_known_case
+from escadre.kinds.lua.values import Values
 
 
 def functions(lua: Any) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from escadre.dialects.objects import Object, dig
-from escadre.kinds.lua.compiler import syntax_error
+from escadre.kinds.lua.compiler import CPU_SECONDS, syntax_error
 from escadre.kinds.rules import (
     MAX_ANSWER_BYTES,
     InterpreterError,
@@ -17,7 +17,9 @@ from escadre.kinds.rules import (
 )
 from escadre.kinds.workers import Language, Worker
 
-_LUA = Language("escadre.kinds.lua.worker", "script", 1, MAX_ANSWER_BYTES, InterpreterError, OverLimit, OverLimit)
+_LUA = Language(
+    "escadre.kinds.lua.worker", "script", CPU_SECONDS, MAX_ANSWER_BYTES, InterpreterError, OverLimit, OverLimit
+)
 
 _CUSTOMIZATION = "ResourceInterpreterCustomization"
 

@@ -1,67 +1,38 @@
-"""The program that runs scripts: a line of JSON in, a line out.
+"""The program that runs scripts."""
 
-Its limits are the kernel's, so neither `pcall` nor a long call into C can outlast them.
-"""
-
-import contextlib
 import math
-import os
-import resource
-import signal
-import sys
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from escadre.kinds.confinement import allow_cpu, serve
 from escadre.kinds.lua import kube
-from escadre.kinds.lua.compiler import MAX_MEMORY, ScriptError, compile_script
-from escadre.kinds.lua.values import MAX_BYTES, Values, with_known_case
+from escadre.kinds.lua.casing import with_known_case
+from escadre.kinds.lua.compiler import CPU_SECONDS, MAX_MEMORY, ScriptError, compile_script
+from escadre.kinds.lua.values import MAX_BYTES, Values
 
-_SCRIPT_SECONDS = 1
 _CONVERSION_SECONDS = 5
 _ADDRESS_SPACE = 512 << 20
 _SANDBOX = Path(__file__).with_name("sandbox.lua").read_bytes()
 _OUT_OF_MEMORY = f"the script ran over its memory limit of {MAX_MEMORY >> 20} MiB"
 
 
-def main() -> None:
-    os.nice(5)
-    os.environ.clear()
-    # Left to its default, the timer's signal ends the process wherever it is.
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
-    sys.dont_write_bytecode = True
-    for limit, amount in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_FSIZE, 0), (resource.RLIMIT_AS, _ADDRESS_SPACE)):
-        with contextlib.suppress(ValueError):  # macOS has no limit on address space; Lua's own still holds.
-            resource.setrlimit(limit, (amount, amount))
-    for line in sys.stdin.buffer:
-        sys.stdout.buffer.write(_reply(line) + b"\n")
-        sys.stdout.buffer.flush()
-
-
-def _reply(request: bytes) -> bytes:
+def _answer(text: str, function: str, arguments: list[Any]) -> Any:
     try:
-        reply = msgspec.json.encode({"answer": _run(*msgspec.json.decode(request))})
-        if len(reply) > MAX_BYTES:
-            raise ScriptError(f"the result is larger than {MAX_BYTES >> 20} MiB")
-        return reply
-    except ScriptError as error:
-        return msgspec.json.encode({"error": str(error)[:1000]})
+        return _run(text, function, arguments)
     except MemoryError:
-        return msgspec.json.encode({"error": _OUT_OF_MEMORY})
+        raise ScriptError(_OUT_OF_MEMORY) from None
 
 
 def _run(text: str, function: str, arguments: list[Any]) -> Any:
-    signal.setitimer(signal.ITIMER_PROF, _CONVERSION_SECONDS)
+    allow_cpu(_CONVERSION_SECONDS)
     lua, script = compile_script(text)
     values = Values(lua)
     inputs = [values.to_lua(argument) for argument in arguments]
     call = lua.execute(_SANDBOX, kube.functions(lua), name="=sandbox")
 
-    signal.setitimer(signal.ITIMER_PROF, _SCRIPT_SECONDS)
+    allow_cpu(CPU_SECONDS)
     succeeded, first, second = call(script, function.encode(), *inputs)
-    signal.setitimer(signal.ITIMER_PROF, _CONVERSION_SECONDS)
+    allow_cpu(_CONVERSION_SECONDS)
 
     if not succeeded:
         raise ScriptError(_OUT_OF_MEMORY if first == b"not enough memory" else first.decode(errors="replace"))
@@ -76,4 +47,4 @@ def _run(text: str, function: str, arguments: list[Any]) -> Any:
 
 
 if __name__ == "__main__":
-    main()
+    serve(_answer, ScriptError, address_space=_ADDRESS_SPACE, max_reply_bytes=MAX_BYTES)

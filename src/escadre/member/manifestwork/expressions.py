@@ -6,7 +6,7 @@ from typing import Any
 
 from escadre.dialects.objects import Object
 from escadre.kinds.workers import Language, Worker
-from escadre.planning.manifestwork.rules import CPU_SECONDS, MAX_REPLY_BYTES, EvaluatorError, ExpressionError
+from escadre.planning.manifestwork.expressions import CPU_SECONDS, MAX_REPLY_BYTES, EvaluatorError, ExpressionError
 
 
 class Runaway(ExpressionError):

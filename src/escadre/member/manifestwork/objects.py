@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from escadre.api.manifestwork import ServerSideApply
 from escadre.api.manifestwork_marks import claiming_records
-from escadre.dialects.objects import Object, dig, merge_patch, ref_of
+from escadre.dialects.objects import Object, body_of, dig, merge_patch, ref_of
 from escadre.kube.builtin import SECRETS
 from escadre.kube.client import Client
 from escadre.kube.errors import AlreadyExists, Conflict, Invalid, NotFound
@@ -16,7 +16,6 @@ from escadre.member.manifestwork.sightings import Place, Sightings
 from escadre.member.manifestwork.strategies import Write
 from escadre.member.preserved import note_preserved
 from escadre.planning.manifestwork.claims import Claim, owns, with_claim, with_claims_of
-from escadre.planning.manifestwork.content import body_of
 
 
 class Objects:

@@ -4,8 +4,9 @@ from escadre.api.manifestwork import ResourceMeta
 from escadre.dialects.objects import GroupKind, Object
 from escadre.kinds.fields import drop
 from escadre.member.manifestwork.progress import Look
+from escadre.planning.manifestwork.expressions import EvaluatorError
 from escadre.planning.manifestwork.feedback import Feedback, feedback
-from escadre.planning.manifestwork.rules import REASON_PREFIX, EvaluatorError, Verdict, effective, judge
+from escadre.planning.manifestwork.rules import REASON_PREFIX, Verdict, effective, judge
 from escadre.planning.manifestwork.status import (
     ABSENT,
     AVAILABLE,

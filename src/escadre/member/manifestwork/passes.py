@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
 
 from escadre.api.manifestwork import ManifestWork
 from escadre.dialects.objects import Identity, Object, dig
@@ -14,53 +13,17 @@ from escadre.member.manifestwork.executor import executor_of
 from escadre.member.manifestwork.objects import Objects
 from escadre.member.manifestwork.observing import INTERNAL_ERROR, observe, unread
 from escadre.member.manifestwork.progress import Look, Progress, Report, Track
-from escadre.member.manifestwork.records import Entry, Record
+from escadre.member.manifestwork.records import Record
+from escadre.member.manifestwork.removal import Removal
 from escadre.member.manifestwork.sightings import Place
 from escadre.member.manifestwork.targets import Target
 from escadre.planning.manifestwork.ignoring import IgnoreFieldError
-from escadre.planning.manifestwork.options import Address, is_orphaned, settings_for
+from escadre.planning.manifestwork.options import is_orphaned, settings_for
 from escadre.planning.manifestwork.order import tier
 from escadre.planning.manifestwork.rules import COMPLETE, Verdict
 from escadre.planning.manifestwork.status import APPLIED, Finding, identity_of, recalled
 
 POLL_SECONDS = 15.0  # only for what no watch will tell
-
-
-class Removal:
-    """Releases objects of one record. `left` are those that it is not rid of yet."""
-
-    def __init__(self, objects: Objects, record: Record) -> None:
-        self._objects = objects
-        self._record = record
-        self._places: dict[Entry, Place] = {}
-        self.left: list[Entry] = []
-        self.failures: list[tuple[Entry, EscadreError]] = []
-
-    async def locate(self, entries: Iterable[Entry]) -> set[Place]:
-        for entry in sorted(entries, key=lambda entry: -tier(entry.kind)):
-            try:
-                if place := await self._objects.place_of(entry):
-                    self._places[entry] = place
-            except KubeError as error:
-                self._fail(entry, error)
-        return set(self._places.values())
-
-    async def run(self, keeps: Callable[[Address], bool]) -> None:
-        """The places must be followed by now."""
-        for entry, place in self._places.items():
-            try:
-                if not await self._objects.release(place, self._record, keep=keeps(entry.address)):
-                    self.left.append(entry)
-            except KubeError as error:
-                self._fail(entry, error)
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        return tuple(f"{entry.ref} could not be removed: {error}" for entry, error in self.failures)
-
-    def _fail(self, entry: Entry, error: EscadreError) -> None:
-        self.left.append(entry)
-        self.failures.append((entry, error))
 
 
 class Pass:
@@ -76,7 +39,7 @@ class Pass:
         self._record = record
         self._full = full
         self._frozen = frozen
-        self._retrying = time.monotonic() >= progress.retry_at
+        self.retrying = time.monotonic() >= progress.retry_at
         self.errors: list[EscadreError] = []
         self.again_in = math.inf
 
@@ -145,7 +108,7 @@ class Pass:
             version = await self._objects.sightings.version(target.place)
             if version is None:
                 self.again_in = min(self.again_in, POLL_SECONDS)
-            if version is None or version != look.version or track.departed or (look.error and self._retrying):
+            if version is None or version != look.version or track.departed or (look.error and self.retrying):
                 await self._examine(target, target.place, track, look)
                 await asyncio.sleep(0)
         if look.error and not self._frozen:

@@ -20,7 +20,7 @@ from escadre.api.manifestwork import (
 )
 from escadre.api.manifestwork_marks import LEDGER, ORPHANED, RECORD_FINALIZER
 from escadre.api.meta import now, parse, wire
-from escadre.dialects.objects import Key, Object, Ref, digest
+from escadre.dialects.objects import Key, Object, Ref, api_version_of, digest
 from escadre.kube.builtin import CRDS
 from escadre.kube.client import Client
 from escadre.kube.controller import spawn
@@ -51,7 +51,7 @@ class Entry(NamedTuple):
 
     @property
     def ref(self) -> Ref:
-        return Ref(f"{self.group}/{self.version}".lstrip("/"), self.kind, self.namespace, self.name)
+        return Ref(api_version_of(self.group, self.version), self.kind, self.namespace, self.name)
 
 
 class Record:

@@ -21,9 +21,10 @@ from escadre.member.link import Link
 from escadre.member.manifestwork.applying import is_field_conflict
 from escadre.member.manifestwork.expressions import EVALUATOR
 from escadre.member.manifestwork.objects import Objects
-from escadre.member.manifestwork.passes import POLL_SECONDS, Pass, Removal
+from escadre.member.manifestwork.passes import POLL_SECONDS, Pass
 from escadre.member.manifestwork.progress import Progress, Report
 from escadre.member.manifestwork.records import Record, Records
+from escadre.member.manifestwork.removal import Removal
 from escadre.member.manifestwork.reporting import Reporter
 from escadre.member.manifestwork.rivals import index_rivals
 from escadre.member.manifestwork.sightings import Sighting, Sightings
@@ -154,7 +155,6 @@ class _Sync:
             if record is None:
                 return
             progress.stand_on(record.stored.metadata.uid, frozen)
-            retrying = time.monotonic() >= progress.retry_at
             run = Pass(self._objects, work, progress, record, full=full, frozen=frozen)
             await run.run(targets)
         except (Conflict, AlreadyExists):
@@ -168,7 +168,7 @@ class _Sync:
         if not errors:
             self._pacing.succeeded(key)
             progress.retry_at = progress.full_pass_at
-        elif retrying or not self._pacing.failures(key):
+        elif run.retrying or not self._pacing.failures(key):
             progress.retry_at = time.monotonic() + self._pacing.failed(key, errors)
         wait = min(run.again_in, min(progress.retry_at, progress.full_pass_at) - time.monotonic())
         self._queue.add_after(key, wait + 0.01, priority=-1)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from escadre.api.manifestwork import ManifestWork, ResourceMeta
-from escadre.dialects.objects import Identity, Key, Ref, dig
+from escadre.dialects.objects import Identity, Key, Ref, api_version_of, written_ref
 from escadre.errors import EscadreError
 from escadre.kube.client import Client
 from escadre.kube.errors import KubeError
@@ -41,13 +41,11 @@ class Target(NamedTuple):
 
 
 def listed_refs(work: ManifestWork) -> list[Ref]:
-    """One per manifest, with "" for whatever a malformed one lacks."""
-    paths = (("apiVersion",), ("kind",), ("metadata", "namespace"), ("metadata", "name"))
-    return [Ref(*(str(dig(each, *path, default="")) for path in paths)) for each in work.spec.workload.manifests]
+    return [written_ref(manifest) for manifest in work.spec.workload.manifests]
 
 
 def reported_refs(metas: Iterable[ResourceMeta]) -> list[Ref]:
-    return [Ref(f"{meta.group}/{meta.version}".lstrip("/"), meta.kind, meta.namespace, meta.name) for meta in metas]
+    return [Ref(api_version_of(meta.group, meta.version), meta.kind, meta.namespace, meta.name) for meta in metas]
 
 
 async def resolve(client: Client, refs: Iterable[Ref]) -> list[Target]:

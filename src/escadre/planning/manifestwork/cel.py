@@ -8,7 +8,7 @@ from cel_expr_python import cel
 
 from escadre.dialects.objects import Object, dig
 from escadre.planning.manifestwork.cel_libraries import declarations
-from escadre.planning.manifestwork.rules import ExpressionError
+from escadre.planning.manifestwork.expressions import ExpressionError
 
 _EXTENSIONS = ("optional", "strings", "lists", "sets", "two-var-comprehensions")
 

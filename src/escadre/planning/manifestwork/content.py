@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from escadre.api.manifestwork_marks import HELD_BY
-from escadre.dialects.objects import Object, annotations_of, dig, group_of, labels_of
+from escadre.dialects.objects import Object, annotations_of, body_of, dig, group_of, labels_of
 from escadre.errors import EscadreError
 from escadre.kinds.fields import drop, keep, put
 from escadre.kinds.stripping import SERVER_METADATA, SERVICE_ACCOUNT_TOKEN
@@ -79,10 +79,6 @@ def replaced(manifest: Object, live: Object) -> Object:
     rule = _BY_KIND.get((group_of(manifest["apiVersion"]), manifest["kind"]))
     body = body_of(rule(manifest, live) if rule else manifest)
     return merged(manifest, body | {name: live[name] for name in ("metadata", "status") if name in live})
-
-
-def body_of(obj: Object) -> Object:
-    return {name: value for name, value in obj.items() if name not in ("metadata", "status")}
 
 
 def _merge(live: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import jq
 import msgspec
 
 from escadre.dialects.objects import Object
-from escadre.planning.manifestwork.rules import ExpressionError
+from escadre.planning.manifestwork.expressions import ExpressionError
 
 # Hides what reads the environment or a file. `import` and `include` are only legal at the start, which this takes.
 _PRELUDE = 'def env: {}; def modulemeta: error("modules are not available"); {} as $ENV | '

@@ -4,27 +4,18 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from escadre.api.manifestwork import ConditionRule
-from escadre.dialects.objects import GroupKind, Object, dig, group_of
-from escadre.errors import EscadreError
+from escadre.dialects.objects import GroupKind, Object, dig, group_of, ref_of
+from escadre.kinds.conditions import finished
+from escadre.planning.manifestwork.expressions import ExpressionError
 
 COMPLETE = "Complete"
 REASON_PREFIX = "ConditionRule"
-CPU_SECONDS = 1  # for one expression
-MAX_REPLY_BYTES = 2 << 20
 
 _JOB = GroupKind("batch", "Job")
 _POD = GroupKind("", "Pod")
 
 # Gives the value of a CEL expression over some variables, or raises ExpressionError.
 Evaluate = Callable[[str, Object], Awaitable[Any]]
-
-
-class ExpressionError(EscadreError):
-    """A CEL or jq expression does not compile, fails, or runs over a limit."""
-
-
-class EvaluatorError(EscadreError):
-    """An expression could not be run, through no fault of its own."""
 
 
 class Verdict(NamedTuple):
@@ -83,6 +74,5 @@ def _finished(obj: Object) -> tuple[bool, str]:
     if (group_of(obj["apiVersion"]), obj["kind"]) == _POD:
         phase = dig(obj, "status", "phase", default="")
         return phase in ("Succeeded", "Failed"), f"Pod is in phase {phase}"
-    conditions = dig(obj, "status", "conditions", default=())
-    finished = any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)
-    return finished, "Job is finished" if finished else "Job is not finished"
+    ended = finished(ref_of(obj), obj.get("status"))
+    return ended, "Job is finished" if ended else "Job is not finished"

@@ -15,7 +15,7 @@ from escadre.api.override import (
 )
 from escadre.dialects.documents_tree import MAX_DEPTH, DocumentError
 from escadre.dialects.images import Image, ImageError, is_digest, is_tag, parse_image
-from escadre.dialects.objects import Object, dig, group_of
+from escadre.dialects.objects import REF_PATHS, Object, dig, group_of
 from escadre.dialects.pointers import Operator, PointerError, join_pointer, patched, resolve, split_pointer
 from escadre.dialects.selectors import is_label_key, is_label_value
 from escadre.errors import EscadreError
@@ -30,7 +30,6 @@ _CONTAINERS = {
     "StatefulSet": _POD_TEMPLATE,
     "Job": _POD_TEMPLATE,
 }
-_IDENTITY = (("apiVersion",), ("kind",), ("metadata", "namespace"), ("metadata", "name"))
 
 
 class OverrideError(EscadreError):
@@ -224,7 +223,7 @@ def _bounded_patch(document: Any, operator: Operator, path: str, value: Any) -> 
 
 
 def _check_same_object(before: Object, after: Any, path: str) -> None:
-    for steps in _IDENTITY:
+    for steps in REF_PATHS:
         if dig(after, *steps, default="") != dig(before, *steps, default=""):
             raise OverrideError(
                 f"{path or 'replacing the whole object'} changes {'.'.join(steps)}, which identifies the object; "
