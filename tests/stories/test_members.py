@@ -129,6 +129,28 @@ async def test_a_hand_written_work_obeys_the_old_label_and_removes_what_it_drops
     await eventually(lambda: member.get("ConfigMap", "one", namespace), equals=None)
 
 
+async def test_a_copy_stays_while_its_replacement_waits_for_an_earlier_work_to_go(fleet, namespace):
+    async def place(cluster):
+        await fleet.hub.apply(policy("all", namespace, settings, placement=on(cluster)))
+
+    async def set_finalizers(*names):
+        await fleet.hub.patch("wk", work["name"], work["namespace"], {"metadata": {"finalizers": names}})
+
+    settings = await fleet.hub.apply(config_map("settings", namespace))
+    await place("paris")
+    await fully_applied(fleet, "settings-configmap", namespace)
+    work = (await works(fleet, "settings-configmap", namespace))["paris"]["metadata"]
+    await set_finalizers(*work["finalizers"], "example.com/slow")
+    await place("tokyo")
+    await eventually(lambda: fleet.holders("ConfigMap", "settings", namespace), equals={"tokyo"})
+
+    await place("paris")
+    await caught_up(fleet, namespace)
+    assert await fleet.holders("ConfigMap", "settings", namespace) == {"tokyo"}
+    await set_finalizers()
+    await eventually(lambda: fleet.holders("ConfigMap", "settings", namespace), equals={"paris"})
+
+
 async def test_an_object_whose_work_is_merely_missing_stays_and_is_reported(fleet, namespace, member):
     await caught_up(fleet, namespace)
     stray = config_map("stray", namespace)

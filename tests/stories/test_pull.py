@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from escadre.api import agents
+from escadre.api import agents, marks
 from escadre.api.cluster import CLUSTERS
 from escadre.api.manifestwork import MANIFEST_WORKS
 from escadre.api.work import WORKS
@@ -116,6 +116,20 @@ async def test_an_agent_reaches_nothing_of_another_cluster(fleet):
             ]
         ):
             assert await is_refused(request), index
+
+
+async def test_what_an_agent_may_write_cannot_harm_another_cluster(fleet, namespace):
+    held, lease = await stored_pass(fleet.members["ohio"].client), Key("karmada-cluster", "ohio")
+    odd = named(WORKS.api_version, "Work", namespace, "karmada-es-ohio")
+    odd["metadata"]["labels"] = {marks.MCS_NAMESPACE: namespace, marks.MCS_NAME: "api", marks.NAMESPACE_SYNC: "true"}
+    odd["spec"] = {"workload": {"manifests": [{"kind": "Namespace", "metadata": []}]}}
+    async with Client(held.endpoint) as agent, fleet.hub.recording("Lease", lease.namespace) as seen:
+        await agent.patch(LEASES, lease, {"metadata": {"labels": {agents.AGENT: "paris"}}})
+        await agent.create(WORKS, odd)
+        await caught_up(fleet, namespace)
+        await agent.patch(LEASES, lease, {"metadata": {"labels": {agents.AGENT: "ohio"}}})
+        await agent.delete(WORKS, Key("karmada-es-ohio", namespace))
+    assert "DELETED" not in dict(seen)
 
 
 async def test_nobody_gets_a_certificate_in_anothers_name(fleet):

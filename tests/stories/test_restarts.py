@@ -9,7 +9,7 @@ from aiohttp import web
 from harness.manifests import config_map, deployment, on, policy, weighted
 from harness.observing import EVERYWHERE, binding_condition, caught_up, event, field, fully_applied, uids, works
 from harness.overrides import override
-from harness.proxied import proxied_hub
+from harness.proxied import proxied_hub, proxied_members
 from harness.proxy import LOOPBACK, WRITES, self_signed
 from harness.waiting import eventually
 
@@ -71,6 +71,26 @@ async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_not
 
     changes = [(kind, obj["metadata"]["name"]) for seen in recordings for kind, obj in seen if kind != "ADDED"]
     assert changes == []
+
+
+async def test_after_a_restart_an_edit_does_not_wait_for_the_settled_objects_to_be_checked(fleet, namespace):
+    paris, edited, lost = fleet.members["paris"], config_map("edited", namespace), config_map("lost", namespace)
+    async with proxied_members(fleet, "paris") as (proxy,):
+        await fleet.hub.apply(edited, lost, policy("all", namespace, edited, lost, placement=on("paris")))
+        await fully_applied(fleet, "edited-configmap", namespace)
+        await fully_applied(fleet, "lost-configmap", namespace)
+        await fleet.control_plane.stop()
+        await paris.delete("ConfigMap", "lost", namespace)
+        listing = proxy.hold(method="GET", path=r"/configmaps\?", watch=False)
+        await fleet.control_plane.start()
+        await listing.reached()
+
+        await fleet.hub.apply(config_map("edited", namespace, urgent="yes"))
+        await fully_applied(fleet, "edited-configmap", namespace)
+        await eventually(lambda: field(paris, "ConfigMap", "edited", namespace, "data"), equals={"urgent": "yes"})
+        assert await paris.get("ConfigMap", "lost", namespace) is None
+        listing.release()
+        await eventually(lambda: paris.get("ConfigMap", "lost", namespace))
 
 
 @pytest.mark.parametrize("killed_after", ["/configmaps/", "/resourcebindings", "/works"])
@@ -146,6 +166,8 @@ async def test_a_binding_suspended_by_a_webhook_gets_no_work_and_keeps_no_cluste
         if killed:
             async with proxied_hub(fleet, tmp_path) as proxy:
                 proxy.hold_reply(method="POST", path=f"/{namespace}/resourcebindings")
+                # Its watch shows it the suspension, and it would take the clusters off before it is killed.
+                proxy.cut(method="PATCH", path=f"/{namespace}/resourcebindings")
                 await proxy.start()
                 await fleet.hub.apply(*objects)
                 assert await eventually(lambda: field(fleet.hub, "rb", "web-deployment", namespace, "spec", "clusters"))

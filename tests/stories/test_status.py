@@ -124,6 +124,9 @@ async def test_a_finished_job_never_runs_again(fleet, namespace):
     await eventually(lambda: fleet.hub.get("rb", "batch-job", namespace), equals=None)
     assert await fleet.holders("Job", "batch", namespace) == set()
 
+    await fleet.hub.apply(batch)
+    await eventually(lambda: fleet.holders("Job", "batch", namespace), equals={"paris", "ohio"})
+
 
 @pytest.mark.parametrize("kept_by", ["label", "autoscaler"])
 async def test_a_members_autoscaler_keeps_its_replicas_through_a_new_image(fleet, namespace, kept_by):

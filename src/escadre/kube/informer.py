@@ -61,6 +61,7 @@ class Informer(Generic[T]):
         self._watch_timeout = watch_timeout
         self._store = Store(resource.kind, self._trim_and_parse)
         self._synced = asyncio.Event()
+        self._tried = asyncio.Event()
         self._version = ""  # to resume from; empty when a list is due
 
     @property
@@ -70,6 +71,10 @@ class Informer(Generic[T]):
 
     async def wait_synced(self) -> None:
         await self._synced.wait()
+
+    async def wait_tried(self) -> None:
+        """Until it is synced, or has an `error`."""
+        await self._tried.wait()
 
     @property
     def unreadable(self) -> Mapping[Key, Unreadable]:
@@ -199,6 +204,7 @@ class Informer(Generic[T]):
             page.items.clear()  # or it would stay in memory beside the next page
         self._version, self.error = version, None
         self._synced.set()
+        self._tried.set()
         self._store.finish_list(snapshot, version)
 
     async def _watch(self) -> None:
@@ -238,6 +244,7 @@ class Informer(Generic[T]):
         if str(failure) != str(self.error):
             log.warning("watch failed", kind=self.resource.kind, error=str(failure), exc_info=not expected)
         self.error = failure.with_traceback(None)  # its frames may hold a whole list
+        self._tried.set()
 
     def _covers(self, obj: Object) -> bool:
         return self._namespace in ("", obj["metadata"].get("namespace")) and self._selects(obj)

@@ -24,11 +24,11 @@ from escadre.dialects.objects import (
     ref_of,
 )
 from escadre.errors import EscadreError
-from escadre.kinds.interpreters import Interpreters
 from escadre.kube.client import Client
 from escadre.kube.endpoint import Endpoint
 from escadre.kube.errors import AlreadyExists, Conflict, Invalid, NotFound, UnknownKind, Unreachable
 from escadre.kube.informer import Informer
+from escadre.member.link import Link
 from escadre.member.ownership import MANAGER, consolidated, drifted
 from escadre.member.watches import DIGEST, Live, Watches, compact
 
@@ -99,16 +99,10 @@ class _Held(NamedTuple):
 class Engine:
     """`wants(owner, identity)` says whether that owner exists and still lists that object."""
 
-    def __init__(
-        self,
-        client: Client,
-        tasks: asyncio.TaskGroup,
-        interpreters: Interpreters,
-        wants: Callable[[Key, Identity], bool],
-    ) -> None:
-        self.client = client
-        self.watches = Watches(client, tasks)
-        self._interpreters = interpreters
+    def __init__(self, link: Link, tasks: asyncio.TaskGroup, wants: Callable[[Key, Identity], bool]) -> None:
+        self.client = link.client
+        self.watches = Watches(link.client, tasks, link.listing_turns)
+        self._interpreters = link.interpreters
         self._wants = wants
         self._held: dict[Identity, _Held] = {}
         self._occupied: set[Identity] = set()  # where a create is known to be refused
@@ -118,9 +112,9 @@ class Engine:
         resource = await self.client.discovery.resource(manifest["apiVersion"], manifest["kind"])
         desired = _marked(manifest, resource, owner)
         ref, fingerprint = ref_of(desired), annotations_of(desired)[DIGEST]
-        informer = await self.watches.synced(resource)
+        informer = self.watches.of(resource)
         live = informer.get(ref.key)
-        if live is None and (not create or ref.identity in self._occupied):
+        if not informer.synced or (live is None and (not create or ref.identity in self._occupied)):
             live = await self._read(resource, ref.key)
         races = 0
         while True:
@@ -139,9 +133,9 @@ class Engine:
                     raise
                 live = await self._read(resource, ref.key)
 
-    async def watch(self, ref: Ref) -> None:
-        """Follow an object without writing to it."""
-        await self.watches.synced(await self.client.discovery.resource(ref.api_version, ref.kind))
+    async def watch(self, ref: Ref) -> bool:
+        """Follow an object without writing to it. False while the first list of its kind is under way."""
+        return self.watches.of(await self.client.discovery.resource(ref.api_version, ref.kind)).synced
 
     def observed(self, ref: Ref) -> Live | None:
         """From the cache, which is never behind our own writes."""

@@ -1,5 +1,6 @@
 """What every part that serves one member is given. It is the same at the hub (push) and in an agent (pull)."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -13,11 +14,15 @@ from escadre.kube.informer import Informer
 from escadre.member.stranded import Stranded
 
 
+def listing_turns() -> asyncio.Semaphore:
+    return asyncio.Semaphore(4)
+
+
 @dataclass
 class Link:
-    """`hub` and `works` are shared by all push members and outlive each, so subscribers must unsubscribe.
+    """`hub`, `works` and `listing_turns` are shared by all push members and outlive each.
 
-    An agent may read only its own namespaces on the hub.
+    So subscribers must unsubscribe. An agent may read only its own namespaces on the hub.
     """
 
     cluster: Cluster
@@ -27,6 +32,7 @@ class Link:
     works: Informer[Work]
     interpreters: Interpreters
     recorder: Recorder
+    listing_turns: asyncio.Semaphore = field(default_factory=listing_turns)
     ready: bool = False  # whether the member may be touched
     stranded: Stranded = field(default_factory=Stranded)
     _handlers: list[Callable[[], None]] = field(default_factory=list)

@@ -23,7 +23,7 @@ from escadre.kube.informer import Informer
 from escadre.member.cluster_status import with_readiness, write_status
 from escadre.member.engine import member_client
 from escadre.member.indexes import BY_NAMESPACE, index_works
-from escadre.member.link import Link
+from escadre.member.link import Link, listing_turns
 from escadre.member.member import Member
 from escadre.member.readiness import Verdict
 from escadre.member.removal import let_go
@@ -88,6 +88,7 @@ class PushMembers:
         self._is_ours = is_ours
         self._clusters = caches.of(CLUSTERS, Cluster)
         self._works = caches.of(WORKS, Work)
+        self._turns = listing_turns()
         self._secrets: dict[str, _SecretWatch] = {}
         self._running: dict[str, _Running] = {}
         self._queue = Controller("push-members", self._reconcile)
@@ -176,7 +177,9 @@ class PushMembers:
         await self._stop(name)
         client = member_client(endpoint)
         client.side, client.fence = "member", self._caches.client.fence
-        link = Link(cluster, client, self._caches, self._clusters, self._works, self._interpreters, self._recorder)
+        link = Link(
+            cluster, client, self._caches, self._clusters, self._works, self._interpreters, self._recorder, self._turns
+        )
         member = Member(link, self._settings)
         task = spawn(self._tasks, self._serve(name, member))
         self._running[name] = _Running(cluster.metadata.uid, member, task)

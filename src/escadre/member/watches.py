@@ -1,7 +1,6 @@
 """The objects that we manage on one member, watched kind by kind and kept small."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from escadre.kube.informer import Informer
 
 DIGEST = "escadre.io/manifest-digest"
 
-_FIRST_LIST_SECONDS = 2.0
+_TURN_SECONDS = 2.0  # a first list that takes longer goes on, but no longer keeps others waiting
 
 
 class Live(msgspec.Struct, frozen=True, gc=False):
@@ -61,22 +60,22 @@ def compact(obj: Object) -> Live:
 Handler = Callable[[Live | None, Live | None], None]
 
 
-class StillListing(KubeError):
-    """What the member holds of a kind is not known yet. That says nothing about any object."""
-
-
 class _Watch(NamedTuple):
     informer: Informer[Live]
     task: asyncio.Task[None]
-    started: float
 
 
 class Watches:
-    """One informer per kind, started on first use. They run in `tasks` and end with it."""
+    """One informer per kind, started on first use. They run in `tasks` and end with it.
 
-    def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+    First lists take `turns` with other members', since a hundred at once would hold up all urgent work.
+    """
+
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup, turns: asyncio.Semaphore) -> None:
+        self.first_list_ended: Callable[[], None] = lambda: None
         self._client = client
         self._tasks = tasks
+        self._turns = turns
         self._watches: dict[Resource, _Watch] = {}
         self._handlers: list[Handler] = []
 
@@ -85,25 +84,15 @@ class Watches:
         self._handlers.append(handler)
 
     def running(self, resource: Resource) -> Informer[Live] | None:
+        """Until it is synced, it holds only what was read or written one by one."""
         watch = self._watches.get(resource)
-        return watch.informer if watch and watch.informer.synced else None
+        return watch.informer if watch else None
 
-    def all(self) -> list[Live]:
-        return [live for watch in self._watches.values() for live in watch.informer.all()]
-
-    async def synced(self, resource: Resource) -> Informer[Live]:
-        """Waits briefly for a first list, and only once: a kind that cannot be listed must not hold the workers."""
-        watch = self._watches.get(resource) or self._start(resource)
-        informer = watch.informer
-        if not informer.synced:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(watch.started + _FIRST_LIST_SECONDS - time.monotonic()):
-                    await informer.wait_synced()
-        if informer.synced:
-            return informer
-        if informer.error is None:
-            raise StillListing(f"the member has not listed its {resource.plural} yet")
-        raise KubeError(f"cannot watch {resource.plural} on the member: {informer.error}")
+    def of(self, resource: Resource) -> Informer[Live]:
+        informer = self.running(resource) or self._start(resource)
+        if informer.error and not informer.synced:
+            raise KubeError(f"cannot watch {resource.plural} on the member: {informer.error}")
+        return informer
 
     def drop_vanished(self) -> None:
         """Stop watching kinds that the member no longer serves. One that returns gets a fresh watch."""
@@ -112,15 +101,25 @@ class Watches:
             if gone or isinstance(watch.informer.error, NotFound):
                 del self._watches[resource]
                 watch.task.cancel()
+                self.first_list_ended()
                 for live in watch.informer.all():
                     self._announce(live, None)
 
-    def _start(self, resource: Resource) -> _Watch:
+    def _start(self, resource: Resource) -> Informer[Live]:
         informer = Informer(self._client, resource, compact, labels=f"{marks.MANAGED}=true", keep_managed_fields=True)
         informer.subscribe(self._announce)
-        task = spawn(self._tasks, informer.run())
-        watch = self._watches[resource] = _Watch(informer, task, time.monotonic())
-        return watch
+        self._watches[resource] = _Watch(informer, spawn(self._tasks, self._follow(informer)))
+        return informer
+
+    async def _follow(self, informer: Informer[Live]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            async with self._turns:
+                tasks.create_task(informer.run())
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_TURN_SECONDS):
+                        await informer.wait_tried()
+            await informer.wait_tried()
+            self.first_list_ended()
 
     def _announce(self, old: Live | None, new: Live | None) -> None:
         for handler in self._handlers:

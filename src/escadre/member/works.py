@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from escadre.api import marks
 from escadre.api.meta import find_condition
@@ -21,7 +22,7 @@ from escadre.member.metrics import DELIVERY
 from escadre.member.orphans import Orphans
 from escadre.member.pacing import Pacing
 from escadre.member.removal import Removal, owner_of
-from escadre.member.watches import Live, StillListing
+from escadre.member.watches import Live
 from escadre.member.work_status import Attempt, Item, WorkReporter
 from escadre.planning.endpoints import only_carries
 
@@ -37,8 +38,10 @@ class WorkSync:
         self._link = link
         self._namespace = execution_namespace(link.name)
         self._works = link.works
-        self._engine = Engine(link.client, tasks, link.interpreters, self._wants)
+        self._engine = Engine(link, tasks, self._wants)
         self._engine.watches.subscribe(self._member_changed)
+        self._engine.watches.first_list_ended = self._unpark
+        self._parked: set[Key] = set()  # until the first list of their kind has ended
         self._reporter = WorkReporter(link, self._engine)
         self._removal = Removal(link, self._engine)
         self._orphans = Orphans(link, self._engine)
@@ -77,6 +80,10 @@ class WorkSync:
             self._revisit()
         for key in self._pacing.failing():
             self._queue.add(key, priority=-1)
+
+    def _unpark(self) -> None:
+        while self._parked:
+            self._queue.add(self._parked.pop(), priority=-1)
 
     def _stranded_changed(self, deployment: Key) -> None:
         for work in self._works.lookup(BY_OBJECT, (self._namespace, "apps", "Deployment", *deployment)):
@@ -145,19 +152,24 @@ class WorkSync:
             shown = find_condition(work.status.conditions, "Dispatching")
             if suspended(work) != (shown is not None and shown.status == "False"):
                 self._report(key, Attempt(work.metadata.uid, work.metadata.generation, applied=False))
+        elif (suspended(work) or _priority(work) < 0) and await self._is_still_listing(work):
+            # Only news is worth a read of its own.
+            self._parked.add(key)
         else:
-            try:
-                await (self._observe(work) if suspended(work) else self._dispatch(work))
-            except StillListing:
-                self._queue.add_after(key, 0.5, priority=_priority(work))
+            await (self._observe(work) if suspended(work) else self._dispatch(work))
+
+    async def _is_still_listing(self, work: Work) -> bool:
+        for ref in refs_of(work):
+            with suppress(EscadreError):
+                if not await self._engine.watch(ref):
+                    return True
+        return False
 
     async def _observe(self, work: Work) -> None:
         refs = refs_of(work)
         for ref in refs:
             try:
                 await self._engine.watch(ref)
-            except StillListing:
-                raise
             except EscadreError as error:
                 self._queue.add_after(work.key, self._pacing.failed(work.key, [error]))
         items = tuple(Item(final_status=self._final_status(work, ref)) for ref in refs)
@@ -189,8 +201,6 @@ class WorkSync:
                 seen.add(identity)
                 overwrite = manifests.overwrites(work, manifest)
                 change, digest = await self._engine.apply(manifest, owner, overwrite=overwrite, create=final is None)
-            except StillListing:
-                raise
             except EscadreError as error:
                 failures.append((ref, error))
                 items.append(Item())
