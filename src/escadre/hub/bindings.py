@@ -121,6 +121,9 @@ class Bindings:
         identity = own_template(binding)
         if identity is not None and hub.templates.pending(identity.group_kind):
             return
+        if identity is not None and (marking := hub.marking.get(identity)) and not marking.done():
+            marking.add_done_callback(lambda _: self._wake_after(key, 0))
+            return
         template = hub.template_for(binding)
         binding, decision, dependency_error = await self._settler.settle(binding, binding, template)
         if binding.spec != decision.binding.spec:

@@ -1,31 +1,33 @@
 """From a template to its binding: claim it for the right policy, and keep the binding in step with both."""
 
+import asyncio
 from typing import NamedTuple
 
 from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.override import OverridePolicy
 from escadre.api.policy import PropagationPolicy
-from escadre.dialects.objects import Identity, Key, Object, annotations_of, key_of, labels_of, merge_patch, ref_of
+from escadre.dialects.objects import Identity, Key, Object, annotations_of, key_of, labels_of, ref_of
 from escadre.errors import EscadreError
 from escadre.hub.attachments import Attachments
 from escadre.hub.policies import may_claim
 from escadre.hub.settling import Settler
 from escadre.hub.state import Hub, kind_of
 from escadre.hub.stores import present
-from escadre.kube.controller import Controller, Retry
+from escadre.kube.controller import Controller, Retry, raise_first
 from escadre.kube.errors import Forbidden, Invalid, TooLarge
 from escadre.kube.events import subject_of
 from escadre.planning.bindings import new_binding, own_template, with_claim, with_policy, with_template
-from escadre.planning.claims import claimed, deferred, fingerprint, holder
+from escadre.planning.claims import Marks, claimed, deferred, fingerprint, holder
 from escadre.planning.dependencies import attached_parents, with_parents
 from escadre.planning.matching import choose_policy
 
 
 class _Claim(NamedTuple):
-    template: Object
-    policy: PropagationPolicy | None = None
+    policy: PropagationPolicy | None
+    marks: Marks | None = None  # for the template; None leaves it as it is
     in_force: bool = False  # False while the policy is deferred, or waits for something
+    preempted: Key | None = None
 
 
 class Claims:
@@ -99,8 +101,11 @@ class Claims:
             if binding is not None:
                 await hub.bindings.save(binding, await self._attachments.pruned(binding))
             return
-        claim = await self._claim(template, binding)
-        await self._bind(claim, binding)
+        claim = self._judge(template, binding)
+        if binding is None and claim.in_force:
+            await self._mark_and_bind(template, claim)
+        else:
+            await self._bind(await self._mark(template, claim), claim, binding)
 
     async def _outlived(self, binding: Binding, template: Object | None) -> bool:
         """Delete a binding whose owner is gone, as the garbage collector would: not every hub has one."""
@@ -117,62 +122,63 @@ class Claims:
             await home.delete(binding.key, uid=binding.metadata.uid, version=binding.metadata.resource_version)
         return True
 
-    async def _claim(self, template: Object, binding: Binding | None) -> _Claim:
+    def _judge(self, template: Object, binding: Binding | None) -> _Claim:
         hub, ref = self._hub, ref_of(template)
-        held_by = holder(annotations_of(template))
         # `kubectl replace` wipes the template's marks; the binding still knows who holds it.
-        current = held_by or (holder(binding.metadata.annotations) if binding else None)
+        current = holder(annotations_of(template)) or (holder(binding.metadata.annotations) if binding else None)
         if template["metadata"].get("deletionTimestamp"):
-            return _Claim(template, hub.policies.get(current) if current else None)
+            return _Claim(hub.policies.get(current) if current else None)
         barred = labels_of(template).get(marks.CLAIMED_BY) or hub.scope.refusal(ref)
         choice = choose_policy(template, () if barred else hub.policies_for(ref.identity), current)
-        policy = choice.winner
+        policy, released = choice.winner, _Claim(None, claimed(labels_of(template), annotations_of(template), None))
         if policy is None:
-            return _Claim(await self._mark(template, None))
+            return released
         if not may_claim(policy):
-            return _Claim(template, policy)
+            return _Claim(policy)
         if missing := [str(key) for key in _overrides_needed(policy) if hub.overrides.get(key) is None]:
             message = f"policy {policy.key} waits for its dependentOverrides: {', '.join(missing)}"
             hub.recorder.warn(subject_of(template), "ApplyPolicyFailed", message)
-            return _Claim(template, policy) if choice.how != "best" else _Claim(await self._mark(template, None))
+            return released if choice.how == "best" else _Claim(policy)
         just_released = current is not None and choice.how == "best"
         waits = not just_released and deferred(
             policy, template, binding, template_is_newer=choice.how == "best" and self._is_newer(template, policy)
         )
-        bound = binding is not None and holder(binding.metadata.annotations) == policy.key
-        template = await self._mark(template, policy, defer=waits and not bound)
-        if choice.how == "preempts":
-            hub.recorder.note(subject_of(template), "PreemptPolicySucceed", f"{policy.key} took over from {current}")
-        elif held_by != policy.key:
-            hub.recorder.routine(subject_of(template), "ApplyPolicySucceed", f"claimed by {policy.key}")
-        return _Claim(template, policy, in_force=not waits)
+        wanted = claimed(labels_of(template), annotations_of(template), policy)
+        if waits and not (binding is not None and holder(binding.metadata.annotations) == policy.key):
+            wanted.annotations[marks.DEFERRED] = fingerprint(template).edits
+        return _Claim(policy, wanted, in_force=not waits, preempted=current if choice.how == "preempts" else None)
 
     def _is_newer(self, template: Object, policy: PropagationPolicy) -> bool:
         # Creation times are whole seconds, too coarse for one `kubectl apply`; a hub's versions come from one etcd.
         ours, theirs = template["metadata"]["resourceVersion"], self._arrivals.get(policy.key, "")
         return not (ours.isdigit() and theirs.isdigit()) or int(ours) > int(theirs)
 
-    async def _mark(self, template: Object, policy: PropagationPolicy | None, *, defer: bool = False) -> Object:
-        before = {"labels": dict(labels_of(template)), "annotations": dict(annotations_of(template))}
-        after = claimed(before["labels"], before["annotations"], policy)
-        if defer:
-            after.annotations[marks.DEFERRED] = fingerprint(template).edits
-        identity = ref_of(template).identity
-        patch, informer = merge_patch(before, after._asdict()), self._hub.templates.informer(identity.group_kind)
-        if not patch or informer is None:
+    async def _mark(self, template: Object, claim: _Claim) -> Object:
+        recorder, about, marked = self._hub.recorder, subject_of(template), template
+        if claim.marks is None:
             return template
         try:
-            return await informer.patch(
-                identity.key, {"metadata": patch}, version=template["metadata"]["resourceVersion"]
-            )
+            marked = await self._hub.templates.mark(template, claim.marks)
         except (Forbidden, Invalid, TooLarge) as refusal:
             # The binding carries the claim as well, so an object that cannot be marked still propagates.
-            message = f"the hub refused the policy's marks on this object: {refusal}"
-            self._hub.recorder.warn(subject_of(template), "ApplyPolicyFailed", message)
-            return template
+            recorder.warn(about, "ApplyPolicyFailed", f"the hub refused the policy's marks on this object: {refusal}")
+        if claim.policy and claim.preempted:
+            recorder.note(about, "PreemptPolicySucceed", f"{claim.policy.key} took over from {claim.preempted}")
+        elif claim.policy and holder(annotations_of(template)) != claim.policy.key:
+            recorder.routine(about, "ApplyPolicySucceed", f"claimed by {claim.policy.key}")
+        return marked
 
-    async def _bind(self, claim: _Claim, stored: Binding | None) -> None:
-        template = claim.template
+    async def _mark_and_bind(self, template: Object, claim: _Claim) -> None:
+        """A first binding need not wait for the template's marks. Its Works, which carry them, do."""
+        identity = ref_of(template).identity
+        marking = self._hub.marking[identity] = asyncio.create_task(self._mark(template, claim))
+        try:
+            outcomes = await asyncio.gather(marking, self._bind(template, claim, None), return_exceptions=True)
+        finally:
+            del self._hub.marking[identity]
+        raise_first(outcomes)
+
+    async def _bind(self, template: Object, claim: _Claim, stored: Binding | None) -> None:
         parents = await self._attachments.parents_of(template, stored)
         blank = stored or (
             new_binding(template, self._hub.free_binding_name(ref_of(template)))

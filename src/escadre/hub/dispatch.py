@@ -15,6 +15,7 @@ from escadre.hub.dependencies import HeadStart
 from escadre.hub.rollouts import Staging
 from escadre.hub.state import Hub
 from escadre.hub.works import delete_work, updated, work_id, work_keys, write_work
+from escadre.kube.controller import raise_first
 from escadre.kube.errors import AlreadyExists, Conflict, KubeError
 from escadre.kube.events import subject_of
 from escadre.planning.bindings import expected_clusters, own_template, purges_first, target_clusters, template_of
@@ -102,9 +103,7 @@ class Dispatcher:
         writes = (
             self._store(binding, name, *pair, result) for name, pair in changes.items() if name not in result.waits
         )
-        for failure in await asyncio.gather(*writes, return_exceptions=True):
-            if failure is not None:
-                raise failure
+        raise_first(await asyncio.gather(*writes, return_exceptions=True))
 
     async def _staged(
         self, binding: Binding, newest: Source | None, cluster: Cluster, stored: Work | None, staging: Staging

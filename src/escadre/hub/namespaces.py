@@ -15,7 +15,7 @@ from escadre.hub.fleet import Fleet
 from escadre.hub.state import Hub
 from escadre.hub.stores import present
 from escadre.hub.works import delete_work, updated, work_id, work_keys, write_work
-from escadre.kube.controller import Controller
+from escadre.kube.controller import Controller, raise_first
 from escadre.kube.events import subject_of
 from escadre.planning.overrides import OverrideFailure
 from escadre.planning.rendering import binding_of, carrier, render
@@ -57,9 +57,9 @@ class Namespaces:
             await self._collect(name)
         elif hub.scope.syncs(namespace) and not namespace["metadata"].get("deletionTimestamp"):
             clusters = (cluster for cluster in hub.clusters.all() if self._has_room_for_works(cluster))
-            outcomes = await asyncio.gather(*(self._sync(namespace, each) for each in clusters), return_exceptions=True)
-            for failure in filter(None, outcomes):
-                raise failure
+            raise_first(
+                await asyncio.gather(*(self._sync(namespace, each) for each in clusters), return_exceptions=True)
+            )
 
     def _has_room_for_works(self, cluster: Cluster) -> bool:
         home = self._hub.namespaces.get(Key("", execution_namespace(cluster.metadata.name)))

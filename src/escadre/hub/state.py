@@ -70,6 +70,7 @@ class Hub:
         self.templates = Templates(self.client, tasks, scope, self._names_kind)
         self.deliveries = Deliveries()
         self.outgrowing: set[Key] = set()  # bindings that list dependencies which only an earlier manifest needs
+        self.marking: dict[Identity, asyncio.Task[Object]] = {}  # claims that are being written beside their binding
         self.starting = True
 
         self.policies.add_index("selects", _selected)

@@ -4,12 +4,25 @@ import asyncio
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from escadre.dialects.objects import GroupKind, Identity, Key, Object, Ref, Resource, annotations_of, dig, key_of
+from escadre.dialects.objects import (
+    GroupKind,
+    Identity,
+    Key,
+    Object,
+    Ref,
+    Resource,
+    annotations_of,
+    dig,
+    key_of,
+    labels_of,
+    merge_patch,
+    ref_of,
+)
 from escadre.kube.client import Client
 from escadre.kube.controller import Controller, spawn
 from escadre.kube.errors import KubeError, NotFound
 from escadre.kube.informer import Informer
-from escadre.planning.claims import holder
+from escadre.planning.claims import Marks, holder
 from escadre.planning.scope import Scope
 
 _RECHECK_SECONDS = 30.0
@@ -87,6 +100,15 @@ class Templates:
     def claimed_by(self, policy: Key) -> list[Object]:
         watches = (watch for watch in self._watches.values() if watch.live)
         return [obj for watch in watches for obj in watch.informer.lookup("by", ("policy", policy))]
+
+    async def mark(self, template: Object, wanted: Marks) -> Object:
+        """Store these labels and annotations in place of the template's. Guarded by its version."""
+        patch = merge_patch({"labels": labels_of(template), "annotations": annotations_of(template)}, wanted._asdict())
+        informer = self.informer(ref_of(template).identity.group_kind)
+        if not patch or informer is None:
+            return template
+        version = template["metadata"]["resourceVersion"]
+        return await informer.patch(key_of(template), {"metadata": patch}, version=version)
 
     def subscribe(self, handler: Handler) -> None:
         """Hear of additions, deletions, and edits that go beyond status."""

@@ -5,7 +5,7 @@ import heapq
 import itertools
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -43,6 +43,13 @@ def spawn(tasks: asyncio.TaskGroup, work: Coroutine[Any, Any, None]) -> asyncio.
     except RuntimeError as error:
         work.close()
         raise Retry(error) from None
+
+
+def raise_first(outcomes: Iterable[object]) -> None:
+    """Of `gather(..., return_exceptions=True)`, which leaves no write in flight when the key is tried again."""
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
 
 
 async def _routine_turn() -> None:

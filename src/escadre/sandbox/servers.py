@@ -42,6 +42,14 @@ async def wait_until(sandbox: Sandbox, goal: str, reached: Callable[[], Awaitabl
         await asyncio.sleep(0.1)
 
 
+async def _comes_free(port: int) -> bool:
+    """A server that was killed can give up its pid file a moment before its port."""
+    deadline = time.monotonic() + 2
+    while not (free := is_free(port)) and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)
+    return free
+
+
 class Servers:
     def __init__(self, sandbox: Sandbox, binaries: Path) -> None:
         self._sandbox = sandbox
@@ -51,7 +59,7 @@ class Servers:
         sandbox = self._sandbox
         stopped = [each for each in clusters if not sandbox.processes.is_running(api_server_process(each))]
         for cluster in stopped:
-            if not is_free(port := sandbox.ports[cluster]):
+            if not await _comes_free(port := sandbox.ports[cluster]):
                 raise EscadreError(
                     f"port {port} on {LOOPBACK}, which the sandbox's {cluster} uses, is taken. "
                     "Stop the program that holds it, or start afresh with `escadre down --purge`."

@@ -1,5 +1,7 @@
 """MultiClusterServices of type CrossCluster: the claim on the Service, its binding, and the conditions."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from escadre.api import marks
@@ -16,7 +18,6 @@ from escadre.dialects.objects import (
     annotations_of,
     key_of,
     labels_of,
-    merge_patch,
     ref_of,
 )
 from escadre.hub.fleet import Fleet
@@ -27,7 +28,7 @@ from escadre.hub.stores import present, save
 from escadre.kube.builtin import ENDPOINT_SLICES
 from escadre.kube.controller import Controller, Retry
 from escadre.planning.bindings import new_binding, with_claim, with_metadata, with_spec, with_template
-from escadre.planning.claims import claimed
+from escadre.planning.claims import Marks, claimed
 from escadre.planning.endpoints import Mechanism
 
 _FINALIZER = "karmada.io/multiclusterservice-controller"
@@ -95,7 +96,7 @@ class CrossCluster:
         elif template is None:
             problem = hub.templates.fault(_SERVICES) or f"the Service {key} is not on the hub"
         else:
-            await self._bind(service, await self._mark(template, service), named)
+            await self._bind(service, await self._claim(template, service), named)
         skipped = [name for name in named if self._skips(service, name)]
         failures = await self._sharing.share(key, service, set(providers), set(consumers), skipped)
 
@@ -128,19 +129,11 @@ class CrossCluster:
         self._hub.recorder.warn(subject(service), reason, message)
         return True
 
-    async def _mark(self, template: Object, service: MultiClusterService | None) -> Object:
-        before = {"labels": dict(labels_of(template)), "annotations": dict(annotations_of(template))}
-        if service is None:
-            after = {section: _unmarked(pairs) for section, pairs in before.items()}
-        else:
-            labels, annotations = claimed(before["labels"], before["annotations"], None)
-            labels |= {marks.CLAIMED_BY: _CLAIMANT, marks.MCS_ID: service.metadata.uid}
-            after = {"labels": labels, "annotations": annotations | Mechanism.SHARED.labels(service.key)}
-        informer, patch = self._hub.templates.informer(_SERVICES), merge_patch(before, after)
-        if not patch or informer is None:
-            return template
-        return await informer.patch(
-            key_of(template), {"metadata": patch}, version=template["metadata"]["resourceVersion"]
+    async def _claim(self, template: Object, service: MultiClusterService) -> Object:
+        labels, annotations = claimed(labels_of(template), annotations_of(template), None)
+        labels |= {marks.CLAIMED_BY: _CLAIMANT, marks.MCS_ID: service.metadata.uid}
+        return await self._hub.templates.mark(
+            template, Marks(labels, annotations | Mechanism.SHARED.labels(service.key))
         )
 
     async def _bind(self, service: MultiClusterService, template: Object, clusters: list[str]) -> None:
@@ -175,10 +168,12 @@ class CrossCluster:
             labels, annotations = _unmarked(binding.metadata.labels), _unmarked(binding.metadata.annotations)
             await self._hub.bindings.save(binding, with_metadata(binding, labels=labels, annotations=annotations))
         if template is not None and labels_of(template).get(marks.CLAIMED_BY) == _CLAIMANT:
-            await self._mark(template, None)
+            await self._hub.templates.mark(
+                template, Marks(_unmarked(labels_of(template)), _unmarked(annotations_of(template)))
+            )
         finalizers = tuple(each for each in service.metadata.finalizers if each != _FINALIZER)
         await save(self._stored, service, replace(service, metadata=replace(service.metadata, finalizers=finalizers)))
 
 
-def _unmarked(pairs: dict[str, str]) -> dict[str, str]:
+def _unmarked(pairs: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in pairs.items() if key not in _MARKS}
