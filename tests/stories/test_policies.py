@@ -76,7 +76,7 @@ async def test_an_edit_that_waits_for_its_override_reaches_no_cluster_by_another
     await fleet.hub.patch("rb", "settings-configmap", namespace, {"spec": {"clusters": moved}})
     await binding_condition(fleet, "settings-configmap", namespace, "FullyApplied", "False")
     entries = await field(fleet.hub, "rb", "settings-configmap", namespace, "status", "aggregatedStatus")
-    assert "no policy has let through" in entries[0]["appliedMessage"]
+    assert "let the template's edits through" in entries[0]["appliedMessage"]
     assert await colours() == {"paris": "red", "tokyo": "red"}
 
     paint = {"plaintext": [{"operator": "replace", "path": "/data/colour", "value": "blue"}]}

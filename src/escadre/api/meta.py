@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from escadre.api.fields import ATOMIC, REQUIRED, Column, Int64, LabelKey, LabelValue, Model, Time, doc
 from escadre.dialects import selectors
@@ -102,6 +103,20 @@ class Taint(Model, frozen=True, kw_only=True):
         doc("NoSchedule keeps new workloads away; NoExecute is for moving running ones too. No other is supported."),
     ]
     time_added: Annotated[Time | None, doc("When a NoExecute taint was added. Filled in if absent.")] = None
+
+
+S = TypeVar("S", bound=Stored)
+
+
+def with_metadata(obj: S, **changes: Any) -> S:
+    return replace(obj, metadata=replace(obj.metadata, **changes))
+
+
+def with_finalizer(obj: S, name: str, *, present: bool = True) -> S:
+    finalizers = obj.metadata.finalizers
+    if present == (name in finalizers):
+        return obj
+    return with_metadata(obj, finalizers=(*finalizers, name) if present else tuple(f for f in finalizers if f != name))
 
 
 def parse(obj: Any, model: type[T]) -> T:

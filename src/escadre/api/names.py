@@ -1,16 +1,21 @@
 """The names of the objects that the control plane makes. Karmada's clients compute the same ones."""
 
 import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from escadre.api import marks
 from escadre.api.manifestwork_marks import foreign_namespace, is_cluster_namespace
 from escadre.dialects.objects import Key, Object, Ref, digest, labels_of
 from escadre.dialects.selectors import is_subdomain
 
+T = TypeVar("T")
+
 SYSTEM_NAMESPACE = "karmada-system"
 CLUSTER_NAMESPACE = "karmada-cluster"
 EXECUTION_PREFIX = "karmada-es-"
 SERVICE_APIS_POLICY = "escadre-service-apis"
+LEADER_LEASE = Key(SYSTEM_NAMESPACE, "escadre-leader")
 AGENT_SECRET = Key(SYSTEM_NAMESPACE, "karmada-kubeconfig")  # in a pull member
 
 _VOWEL_FREE = str.maketrans("0123456789", "456789bcdf")
@@ -66,6 +71,11 @@ def work_names(template: Ref) -> tuple[str, ...]:
     name = _plain(template.name)
     identity = "-".join(filter(None, (template.namespace, name, template.kind.lower())))
     return _candidates(f"{name}-{short_hash(identity)}", template)
+
+
+def first_free(candidates: Sequence[T], taken: Callable[[T], object]) -> T:
+    """The last candidate is unique, so it serves even if it looks taken."""
+    return next((each for each in candidates if not taken(each)), candidates[-1])
 
 
 def depended_by_label(parent: Key) -> str:

@@ -111,6 +111,11 @@ def body_of(obj: Object) -> Object:
     return {name: value for name, value in obj.items() if name not in ("metadata", "status")}
 
 
+def written_part(obj: Object) -> Object:
+    """All that a change of status leaves as it is."""
+    return {**obj, "status": None, "metadata": {**obj["metadata"], "resourceVersion": None, "managedFields": None}}
+
+
 def labels_of(obj: Object) -> Mapping[str, str]:
     return obj["metadata"].get("labels") or {}
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from escadre.api import agents, marks
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.manifestwork_marks import is_cluster_namespace
-from escadre.api.meta import find_condition, wire, with_condition
+from escadre.api.meta import find_condition, with_condition
 from escadre.api.names import CLUSTER_NAMESPACE, cluster_of
 from escadre.dialects.objects import Key, Object, dig, key_of, labels_of
 from escadre.hub.state import Hub
-from escadre.hub.stores import present
+from escadre.hub.stores import present, save_conditions
 from escadre.kube.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, LEASES, ROLE_BINDINGS, ROLES
 from escadre.kube.controller import Controller
 from escadre.kube.errors import KubeError
@@ -97,8 +97,7 @@ class Agents:
         conditions = with_condition(
             cluster.status.conditions, "Ready", None, reason, message, cluster.metadata.generation
         )
-        patch, version = {"status": {"conditions": wire(conditions)}}, cluster.metadata.resource_version
-        await self._hub.clusters.patch(cluster.key, patch, version=version, subresource="status")
+        await save_conditions(self._hub.clusters, cluster, conditions)
 
     async def _confirm_silence(self, name: str) -> None:
         """Time in which we could not hear is not held against the agent."""

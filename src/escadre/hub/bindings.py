@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from escadre.api import marks
 from escadre.api.binding import Binding
+from escadre.api.meta import with_finalizer
 from escadre.api.names import cluster_of
 from escadre.api.override import OverridePolicy
 from escadre.api.work import Work
@@ -21,14 +22,7 @@ from escadre.hub.stores import present
 from escadre.hub.works import work_keys
 from escadre.kube.controller import Controller, Retry
 from escadre.kube.errors import AlreadyExists, Conflict, NotFound
-from escadre.planning.bindings import (
-    expected_clusters,
-    finalizer,
-    own_template,
-    target_clusters,
-    template_of,
-    with_finalizer,
-)
+from escadre.planning.bindings import expected_clusters, finalizer, own_template, target_clusters, template_of
 from escadre.planning.claims import fingerprint, is_held_back, recorded_fingerprint
 from escadre.planning.dependencies import attached_parents
 from escadre.planning.rendering import autoscaler_target, binding_of

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.cluster import DEFAULT_RESOURCE_MODELS, Cluster, effective_cluster_spec
-from escadre.api.meta import now
+from escadre.api.meta import now, with_finalizer, with_metadata
 from escadre.api.names import cluster_of, execution_namespace
 from escadre.api.tainting import TaintPolicy
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, dig, key_of
 from escadre.hub.state import Hub, subject
-from escadre.hub.stores import present, save
+from escadre.hub.stores import drop_finalizer, present, save
 from escadre.hub.works import delete_work
 from escadre.kube.builtin import NAMESPACES
 from escadre.kube.controller import Controller
@@ -75,19 +75,16 @@ class Clusters:
             await remove_namespace(hub, namespace)
             self.controller.add_after(name, 2)
         elif all(binding.deleting for binding in hub.bindings.lookup("cluster", name)):
-            finalizers = tuple(each for each in cluster.metadata.finalizers if each != marks.CLUSTER_FINALIZER)
-            await save(
-                hub.clusters, cluster, replace(cluster, metadata=replace(cluster.metadata, finalizers=finalizers))
-            )
+            await drop_finalizer(hub.clusters, cluster, marks.CLUSTER_FINALIZER)
             hub.recorder.routine(subject(cluster), "RemoveExecutionSpaceSucceed", "its Works are gone")
 
     async def _remove_work(self, cluster: Cluster, work: Work) -> None:
         await delete_work(self._hub, work)
         # Nobody will answer for these, so their objects stay behind.
-        abandoned = marks.ABANDONED in cluster.metadata.annotations
-        if work.deleting and (abandoned or (cluster.spec.sync_mode == "Pull" and not cluster.ready)):
-            kept = () if abandoned else tuple(each for each in work.metadata.finalizers if each != marks.WORK_FINALIZER)
-            await save(self._hub.works, work, replace(work, metadata=replace(work.metadata, finalizers=kept)))
+        if work.deleting and marks.ABANDONED in cluster.metadata.annotations:
+            await save(self._hub.works, work, with_metadata(work, finalizers=()))
+        elif work.deleting and cluster.spec.sync_mode == "Pull" and not cluster.ready:
+            await drop_finalizer(self._hub.works, work, marks.WORK_FINALIZER)
 
 
 async def remove_namespace(hub: Hub, namespace: Object) -> None:
@@ -103,9 +100,9 @@ async def remove_namespace(hub: Hub, namespace: Object) -> None:
 
 
 def _settled(cluster: Cluster) -> Cluster:
-    metadata, spec = cluster.metadata, cluster.spec
-    if marks.CLUSTER_FINALIZER not in metadata.finalizers:
+    spec = cluster.spec
+    if marks.CLUSTER_FINALIZER not in cluster.metadata.finalizers:
         # Only a new Cluster gets the default models, so that an operator can remove them.
-        metadata = replace(metadata, finalizers=(*metadata.finalizers, marks.CLUSTER_FINALIZER))
         spec = replace(spec, resource_models=spec.resource_models or DEFAULT_RESOURCE_MODELS)
-    return with_automatic_taints(replace(cluster, metadata=metadata, spec=effective_cluster_spec(spec)), now())
+    cluster = with_finalizer(replace(cluster, spec=effective_cluster_spec(spec)), marks.CLUSTER_FINALIZER)
+    return with_automatic_taints(cluster, now())

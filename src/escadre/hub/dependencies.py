@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from escadre.api import marks
 from escadre.api.binding import Binding
-from escadre.api.meta import wire
+from escadre.api.meta import wire, with_finalizer
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, Ref, ref_of
 from escadre.errors import EscadreError
@@ -16,7 +16,7 @@ from escadre.hub.stores import present
 from escadre.kinds.answers import united
 from escadre.kinds.interpreters import Needed
 from escadre.kube.events import subject_of
-from escadre.planning.bindings import target_clusters, with_annotations, with_finalizer
+from escadre.planning.bindings import target_clusters, with_annotations
 from escadre.planning.claims import is_held_back
 from escadre.planning.dependencies import (
     attached_parents,

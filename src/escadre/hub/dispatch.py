@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.cluster import Cluster
+from escadre.api.names import first_free
 from escadre.api.work import Work
 from escadre.dialects.objects import Object, labels_of, ref_of
 from escadre.errors import EscadreError
@@ -144,7 +145,7 @@ class Dispatcher:
         for warning in rendered.warnings:
             hub.recorder.warn(subject_of(source.template), "OverrideHadNoEffect", warning)
         keys = [stored.key] if stored else work_keys(ref, name)
-        key = next((key for key in keys if hub.works.get(key) is None), keys[-1])
+        key = first_free(keys, hub.works.get)
         wanted = updated(stored, work_for(rendered, source.template, binding, name, key, work_id(stored)))
         if rendered.annotations and wanted != stored:
             hub.recorder.routine(subject_of(source.template), "ApplyOverridePolicySucceed", f"overridden for {name}")

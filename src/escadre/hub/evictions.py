@@ -7,9 +7,10 @@ from collections.abc import Callable
 from prometheus_client import Gauge
 
 from escadre.api.cluster import Cluster
-from escadre.api.meta import find_condition, wire, with_condition
+from escadre.api.meta import find_condition, with_condition
 from escadre.dialects.objects import Key
 from escadre.hub.state import Hub, subject
+from escadre.hub.stores import save_conditions
 from escadre.kube.controller import Controller
 from escadre.planning.failover import EVICTIONS_PAUSED, hub_looks_cut_off
 
@@ -102,5 +103,4 @@ class Brake:
         else:
             conditions = tuple(each for each in conditions if each.type != EVICTIONS_PAUSED)
         if conditions != cluster.status.conditions:
-            patch, version = {"status": {"conditions": wire(conditions)}}, cluster.metadata.resource_version
-            await hub.clusters.patch(cluster.key, patch, version=version, subresource="status")
+            await save_conditions(hub.clusters, cluster, conditions)

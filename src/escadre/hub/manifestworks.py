@@ -14,11 +14,11 @@ from escadre.api.manifestwork_marks import (
     foreign_namespace,
     is_cluster_namespace,
 )
-from escadre.api.meta import find_condition, now
+from escadre.api.meta import find_condition, now, with_finalizer
 from escadre.dialects.objects import Key, Object, key_of
 from escadre.hub.clusters import remove_namespace
 from escadre.hub.state import Hub, subject
-from escadre.hub.stores import present
+from escadre.hub.stores import drop_finalizer, present, save
 from escadre.kube.controller import Controller
 from escadre.kube.errors import NotFound
 from escadre.planning.manifestwork.rules import COMPLETE
@@ -74,8 +74,7 @@ class _ManifestWorks:
         elif cluster.deleting:
             await self._finalize(cluster, ours)
         else:
-            if CLUSTER_FINALIZER not in cluster.metadata.finalizers:
-                await self._set_finalizers(cluster, [*cluster.metadata.finalizers, CLUSTER_FINALIZER])
+            await save(hub.clusters, cluster, with_finalizer(cluster, CLUSTER_FINALIZER))
             if namespace is None:
                 await hub.namespaces.create(cluster_namespace(name))
             elif ours is None:
@@ -84,9 +83,7 @@ class _ManifestWorks:
     async def _finalize(self, cluster: Cluster, namespace: Object | None) -> None:
         name = cluster.metadata.name
         if namespace is None:
-            if CLUSTER_FINALIZER in cluster.metadata.finalizers:
-                rest = [each for each in cluster.metadata.finalizers if each != CLUSTER_FINALIZER]
-                await self._set_finalizers(cluster, rest)
+            await drop_finalizer(self._hub.clusters, cluster, CLUSTER_FINALIZER)
         elif works := self._works.lookup("cluster", name):
             await asyncio.gather(*(self._remove_work(cluster, work) for work in works))
             if not cluster.ready or marks.ABANDONED in cluster.metadata.annotations:
@@ -107,16 +104,9 @@ class _ManifestWorks:
     async def _let_go(self, name: str) -> None:
         """Nothing can clean up on the member, so its objects and their records stay there."""
         for work in self._works.lookup("cluster", name):
-            if work.deleting and WORK_FINALIZER in work.metadata.finalizers:
-                patch = {
-                    "metadata": {"finalizers": [each for each in work.metadata.finalizers if each != WORK_FINALIZER]}
-                }
+            if work.deleting:
                 with suppress(NotFound):
-                    await self._works.patch(work.key, patch, version=work.metadata.resource_version)
-
-    async def _set_finalizers(self, cluster: Cluster, finalizers: list[str]) -> None:
-        patch = {"metadata": {"finalizers": finalizers}}
-        await self._hub.clusters.patch(cluster.key, patch, version=cluster.metadata.resource_version)
+                    await drop_finalizer(self._works, work, WORK_FINALIZER)
 
 
 def _seconds_to_live(work: ManifestWork) -> float | None:

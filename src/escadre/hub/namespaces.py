@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from escadre.api import marks
 from escadre.api.cluster import Cluster
 from escadre.api.meta import OwnerReference
-from escadre.api.names import cluster_of, execution_namespace
+from escadre.api.names import cluster_of, execution_namespace, first_free
 from escadre.api.override import OverridePolicy
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, annotations_of, key_of, ref_of
@@ -68,8 +68,7 @@ class Namespaces:
     async def _sync(self, namespace: Object, cluster: Cluster) -> None:
         hub, ref = self._hub, ref_of(namespace)
         keys = work_keys(ref, cluster.metadata.name)
-        found = {key: hub.works.get(key) for key in keys}
-        stored = next((work for work in found.values() if work and _carries(work) == ref.name), None)
+        stored = next((work for work in map(hub.works.get, keys) if work and _carries(work) == ref.name), None)
         if stored is not None and (stored.deleting or binding_of(stored)):
             return
         rendered = render(namespace, hub.overrides_for(ref.identity), cluster)
@@ -77,7 +76,7 @@ class Namespaces:
             message = f"override policy {rendered.policy} fails for {cluster.metadata.name}: {rendered.message}"
             hub.recorder.warn(subject_of(namespace), "ApplyOverridePolicyFailed", message)
             return
-        key = stored.key if stored else next((key for key, work in found.items() if work is None), keys[-1])
+        key = stored.key if stored else first_free(keys, hub.works.get)
         overwrites = annotations_of(rendered.manifest).get(marks.CONFLICT_RESOLUTION) == "overwrite"
         conflicts = {marks.CONFLICT_RESOLUTION: "overwrite" if overwrites else "abort"}
         work = carrier(rendered, namespace, key, work_id(stored), {}, conflicts)

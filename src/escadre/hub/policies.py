@@ -1,13 +1,12 @@
 """A propagation policy's own life: its ID and finalizer, selectors that can never match, and its deletion."""
 
-from msgspec.structs import replace
-
 from escadre.api import marks
 from escadre.api.binding import Binding
+from escadre.api.meta import with_finalizer, with_metadata
 from escadre.api.policy import PropagationPolicy, ResourceSelector
 from escadre.dialects.objects import GroupKind, Key, Object, Ref, annotations_of
 from escadre.hub.state import Hub, kind_of, subject
-from escadre.hub.stores import present
+from escadre.hub.stores import drop_finalizer, present
 from escadre.kube.controller import Controller
 from escadre.planning.bindings import with_claim
 from escadre.planning.claims import holder, policy_id_label
@@ -58,9 +57,7 @@ class Policies:
             return
         # The uid is the ID: it needs no storing, and so outlives a `kubectl replace`.
         labels = {**policy.metadata.labels, policy_id_label(policy): policy.metadata.uid}
-        finalizers = policy.metadata.finalizers + (() if may_claim(policy) else (_finalizer(policy),))
-        metadata = replace(policy.metadata, labels=labels, finalizers=finalizers)
-        await self._hub.policies.save(policy, replace(policy, metadata=metadata))
+        await self._hub.policies.save(policy, with_finalizer(with_metadata(policy, labels=labels), _finalizer(policy)))
         for index, selector in enumerate(policy.spec.resource_selectors):
             if cause := self._why_idle(policy, selector):
                 message = f"spec.resourceSelectors[{index}] selects nothing: {cause}"
@@ -88,8 +85,7 @@ class Policies:
             return
         for binding in hub.bindings.lookup("policy", policy.key):
             await hub.bindings.save(binding, with_claim(binding, None))
-        finalizers = tuple(name for name in policy.metadata.finalizers if name != _finalizer(policy))
-        await hub.policies.save(policy, replace(policy, metadata=replace(policy.metadata, finalizers=finalizers)))
+        await drop_finalizer(hub.policies.home(policy.key), policy, _finalizer(policy))
 
 
 def _finalizer(policy: PropagationPolicy) -> str:

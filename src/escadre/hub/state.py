@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Binding
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.meta import Stored
-from escadre.api.names import binding_names, cluster_of
+from escadre.api.names import binding_names, cluster_of, first_free
 from escadre.api.override import CLUSTER_OVERRIDE_POLICIES, OVERRIDE_POLICIES, OverridePolicy
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES, PROPAGATION_POLICIES, PropagationPolicy, ResourceSelector
 from escadre.api.rollout import ROLLOUT_POLICIES, ROLLOUTS, Rollout, RolloutPolicy
@@ -112,8 +112,7 @@ class Hub:
         return found[0] if found else None
 
     def free_binding_name(self, template: Ref) -> str:
-        names = binding_names(template)
-        return next((name for name in names if self.bindings.get(Key(template.namespace, name)) is None), names[-1])
+        return first_free(binding_names(template), lambda name: self.bindings.get(Key(template.namespace, name)))
 
     def template_for(self, binding: Binding) -> Object | None:
         """The binding's template, unless it is gone, unreadable, out of bounds or a later object of that name."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from escadre.api.meta import Stored, wire
+from escadre.api.meta import Condition, Stored, wire, with_finalizer
 from escadre.dialects.objects import Key, Object, merge_patch
 from escadre.kube.informer import Informer
 
@@ -55,6 +55,15 @@ async def save(informer: Informer[T], stored: T, wanted: T) -> T:
     patch = merge_patch(wire(stored), wire(wanted))
     patch.pop("status", None)
     return await informer.patch(stored.key, patch, version=stored.metadata.resource_version) if patch else stored
+
+
+async def drop_finalizer(informer: Informer[T], stored: T, name: str) -> None:
+    await save(informer, stored, with_finalizer(stored, name, present=False))
+
+
+async def save_conditions(informer: Informer[T], stored: T, conditions: Iterable[Condition]) -> None:
+    patch = {"status": {"conditions": wire(conditions)}}
+    await informer.patch(stored.key, patch, version=stored.metadata.resource_version, subresource="status")
 
 
 async def overwrite(

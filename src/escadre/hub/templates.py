@@ -17,6 +17,7 @@ from escadre.dialects.objects import (
     labels_of,
     merge_patch,
     ref_of,
+    written_part,
 )
 from escadre.kube.client import Client
 from escadre.kube.controller import Controller, spawn
@@ -169,7 +170,7 @@ class Templates:
             self.controller.add(kind)
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
-        if old is None or new is None or _content(old) != _content(new):
+        if old is None or new is None or written_part(old) != written_part(new):
             for handler in self._handlers:
                 handler(old, new)
 
@@ -186,10 +187,6 @@ class Templates:
     def _stop(self, kind: GroupKind) -> None:
         if watch := self._watches.pop(kind, None):
             watch.task.cancel()
-
-
-def _content(obj: Object) -> Object:
-    return {**obj, "status": None, "metadata": {**obj["metadata"], "resourceVersion": None, "managedFields": None}}
 
 
 def _index_values(obj: Object) -> list[Hashable]:

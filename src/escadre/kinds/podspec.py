@@ -7,6 +7,8 @@ from fractions import Fraction
 from escadre.dialects.objects import Object, dig
 from escadre.dialects.quantities import format_quantity, parse_quantity
 
+IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
+
 _SECRET_DRIVERS = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
 # Where a volume, a projected source, an `envFrom` entry or a `valueFrom` names an object.
 _VOLUME = {
@@ -26,8 +28,8 @@ _REFERENCE = {
 def requirements(spec: Object) -> Object | None:
     """One replica's requirements, in the form that bindings store."""
     requests = {
-        name: format_quantity(amount, binary=name in ("memory", "ephemeral-storage") or name.startswith("hugepages-"))
-        for name, amount in _requests(spec).items()
+        name: format_quantity(amount, binary=name.startswith(IN_BYTES))
+        for name, amount in requests_of(spec).items()
         if amount
     }
     claim = _filled(
@@ -44,7 +46,8 @@ def _filled(**values: object) -> Object:
     return {name: value for name, value in values.items() if value}
 
 
-def _requests(spec: Object) -> dict[str, Fraction]:
+def requests_of(spec: Object) -> dict[str, Fraction]:
+    """What a scheduler sets aside for one pod."""
     running: dict[str, Fraction] = defaultdict(Fraction)
     starting: dict[str, Fraction] = defaultdict(Fraction)
     for container in spec.get("initContainers") or ():

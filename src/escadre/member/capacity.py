@@ -11,11 +11,10 @@ from typing import NamedTuple
 from escadre.api.cluster import AllocatableModeling, NodeSummary, ResourceModel, ResourceSummary
 from escadre.dialects.objects import Object, dig
 from escadre.dialects.quantities import format_quantity, parse_quantity
+from escadre.kinds.podspec import IN_BYTES, requests_of
 from escadre.member.stranded import Waiting, waiting_of
 
 Amounts = tuple[tuple[str, int], ...]
-
-_IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 
 class Node(NamedTuple):
@@ -46,12 +45,7 @@ def pod_of(obj: Object) -> Pod:
     node = sys.intern(spec.get("nodeName", ""))
     if node and dig(obj, "status", "phase") in ("Succeeded", "Failed"):
         return Pod(node, ())
-    total = Counter(pods=1000)
-    for container in spec.get("containers") or ():
-        total.update(_amounts(dig(container, "resources", "requests", default={})))
-    for container in spec.get("initContainers") or ():
-        total |= _amounts(dig(container, "resources", "requests", default={}))
-    total.update(_amounts(spec.get("overhead") or {}))
+    total = Counter({name: math.ceil(amount * 1000) for name, amount in requests_of(spec).items()} | {"pods": 1000})
     return Pod(node, _shared(total), waiting_of(obj))
 
 
@@ -124,6 +118,6 @@ def _one_copy(amounts: Amounts) -> Amounts:
 
 def _quantities(amounts: Counter[str]) -> dict[str, str | int | float]:
     return {
-        name: format_quantity(Fraction(amount, 1000), binary=name.startswith(_IN_BYTES))
+        name: format_quantity(Fraction(amount, 1000), binary=name.startswith(IN_BYTES))
         for name, amount in sorted(amounts.items())
     }

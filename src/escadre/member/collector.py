@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.meta import wire
-from escadre.api.names import execution_namespace, work_names
+from escadre.api.names import execution_namespace, first_free, work_names
 from escadre.api.services import SERVICE_EXPORTS, SERVICE_NAME
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, Resource, dig, key_of, labels_of, ref_of
@@ -121,7 +121,7 @@ class Collector:
         works = self._link.works
         if stored is None:
             keys = [Key(self._namespace, name) for name in work_names(ref_of(found))]
-            key = next((key for key in keys if works.get(key) is None), keys[-1])
+            key = first_free(keys, works.get)
             await works.create(wire(endpoints.report_of(found, service, wanting, key, str(uuid4()))))
         elif not stored.deleting:
             work_id = stored.metadata.labels.get(marks.WORK_ID, stored.metadata.uid)

@@ -8,7 +8,7 @@ import msgspec
 
 from escadre.api import marks
 from escadre.api.work import Work
-from escadre.dialects.objects import Object, Ref, annotations_of, dig
+from escadre.dialects.objects import Object, Ref, annotations_of, api_version_of, written_ref
 from escadre.errors import EscadreError
 from escadre.kinds.stripping import strip
 from escadre.planning.endpoints import only_carries
@@ -57,11 +57,7 @@ def sendable(manifest: Object) -> Object:
 
 
 def refs_of(work: Work) -> list[Ref]:
-    """One per manifest, with "" for whatever a malformed one lacks."""
-    paths = (("apiVersion",), ("kind",), ("metadata", "namespace"), ("metadata", "name"))
-    return [
-        Ref(*(str(dig(manifest, *path, default="")) for path in paths)) for manifest in work.spec.workload.manifests
-    ]
+    return list(map(written_ref, work.spec.workload.manifests))
 
 
 def suspended(work: Work) -> bool:
@@ -102,7 +98,7 @@ def inventory_text(refs: Iterable[Ref]) -> str | None:
 def ever_applied(work: Work) -> set[Ref]:
     reported = (entry.identifier for entry in work.status.manifest_statuses)
     return inventory(work) | {
-        Ref(f"{one.group}/{one.version}".lstrip("/"), one.kind, one.namespace, one.name) for one in reported
+        Ref(api_version_of(one.group, one.version), one.kind, one.namespace, one.name) for one in reported
     }
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from escadre.api import marks
-from escadre.dialects.objects import Key, Object, Ref, Resource, annotations_of, labels_of, ref_of
+from escadre.dialects.objects import Key, Object, Ref, Resource, annotations_of, labels_of, ref_of, written_part
 from escadre.kube.client import Client
 from escadre.kube.controller import spawn
 from escadre.kube.errors import KubeError, NotFound
@@ -41,7 +41,6 @@ class Live(msgspec.Struct, frozen=True, gc=False):
 def compact(obj: Object) -> Live:
     metadata, labels, annotations = obj["metadata"], labels_of(obj), annotations_of(obj)
     owner = Key(annotations.get(marks.WORK_NAMESPACE, ""), annotations.get(marks.WORK_NAME, ""))
-    content = {**obj, "status": None, "metadata": {**metadata, "resourceVersion": None, "managedFields": None}}
     return Live(
         ref=ref_of(obj),
         uid=metadata.get("uid", ""),
@@ -51,7 +50,7 @@ def compact(obj: Object) -> Live:
         owner=owner if all(owner) else None,
         owner_id=labels.get(marks.WORK_ID, ""),
         digest=annotations.get(DIGEST, ""),
-        content=hash(msgspec.json.encode(content, order="deterministic")),
+        content=hash(msgspec.json.encode(written_part(obj), order="deterministic")),
         # The encoder's buffer grows in steps; the copy has no slack.
         encoded=bytes(memoryview(msgspec.json.encode(obj))),
     )

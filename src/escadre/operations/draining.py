@@ -19,6 +19,7 @@ from escadre.kube.errors import Conflict
 from escadre.operations.membership import joined_cluster
 from escadre.planning import failover
 from escadre.planning.bindings import target_clusters, template_of
+from escadre.planning.claims import EDITS_WAIT, has_waiting_edits
 from escadre.planning.placing import Placing, has_finished, peers_of, place
 from escadre.planning.readiness import with_automatic_taints
 from escadre.planning.rendering import binding_of
@@ -100,6 +101,8 @@ async def _to_move(
         template = await hub.find(await hub.discovery.resource(ref.api_version, ref.kind), ref.key)
         if template is None or has_finished(template):
             raise failover.CannotMove("it has finished" if template else "its template is not on the hub")
+        if has_waiting_edits(binding, template):
+            raise failover.CannotMove(EDITS_WAIT)
         moved = failover.evicted(binding, [failover.taint_task(binding, name, due.taint, now())], placing, clusters)
     except failover.CannotMove as obstacle:
         return Load(str(ref), State.STAYS, str(obstacle)), binding

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from escadre.api.names import SYSTEM_NAMESPACE
+from escadre.api.names import LEADER_LEASE, SYSTEM_NAMESPACE
 from escadre.dialects.objects import digest
 from escadre.hub.control import start_reconcilers
 from escadre.hub.settings import HubSettings
@@ -18,8 +18,6 @@ from escadre.member.push import PushMembers
 from escadre.member.settings import MemberSettings
 from escadre.operations.install import require_installed
 from escadre.operations.terms import Process, serve_terms
-
-LEADER = "escadre-leader"
 
 _PROCESS_PREFIX = "escadre-process-"
 
@@ -63,7 +61,7 @@ async def _serve(
         return server_of(cluster, [process.identity, *others]) == process.identity
 
     await leases.acquire(_PROCESS_PREFIX + digest(process.identity)[:16])
-    leading = await leases.try_acquire(LEADER)
+    leading = await leases.try_acquire(LEADER_LEASE.name)
     caches, recorder = Caches(client, tasks), Recorder(client, routine=settings.routine_events)
     process.watching(caches)
     tasks.create_task(recorder.run())
@@ -74,7 +72,7 @@ async def _serve(
     tasks.create_task(members.run())
     if hub is None:
         process.standing_by("control plane running")
-        await leases.acquire(LEADER)
+        await leases.acquire(LEADER_LEASE.name)
         hub = Hub(caches, tasks, interpreters, recorder, settings.hub)
     await start_reconcilers(hub, tasks)
     process.working("control plane running", hub=client.endpoint.server, clusters=len(hub.clusters.all()))

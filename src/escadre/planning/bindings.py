@@ -18,7 +18,7 @@ from escadre.api.binding import (
     SchedulePriority,
     WorkloadAffinityGroups,
 )
-from escadre.api.meta import ObjectMeta, OwnerReference
+from escadre.api.meta import ObjectMeta, OwnerReference, with_finalizer, with_metadata
 from escadre.api.policy import PropagationPolicy, PropagationSpec, effective_spec
 from escadre.dialects.objects import Identity, Object, Ref, labels_of, ref_of
 from escadre.kinds.interpreters import Replicas
@@ -44,10 +44,6 @@ def finalizer(binding: Binding) -> str:
     return marks.BINDING_FINALIZER if binding.metadata.namespace else marks.CLUSTER_BINDING_FINALIZER
 
 
-def with_metadata(binding: Binding, **changes: Any) -> Binding:
-    return replace(binding, metadata=replace(binding.metadata, **changes))
-
-
 def with_spec(binding: Binding, **changes: Any) -> Binding:
     return replace(binding, spec=replace(binding.spec, **changes))
 
@@ -56,15 +52,6 @@ def with_annotations(binding: Binding, changes: Mapping[str, str | None]) -> Bin
     """None removes an annotation."""
     merged = {**binding.metadata.annotations, **changes}
     return with_metadata(binding, annotations={key: value for key, value in merged.items() if value is not None})
-
-
-def with_finalizer(binding: Binding, name: str, present: bool = True) -> Binding:
-    finalizers = binding.metadata.finalizers
-    if present == (name in finalizers):
-        return binding
-    return with_metadata(
-        binding, finalizers=(*finalizers, name) if present else tuple(f for f in finalizers if f != name)
-    )
 
 
 def identified(binding: Binding, fresh_id: str) -> Binding:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.policy import PropagationPolicy
-from escadre.dialects.objects import Key, Object, annotations_of, digest, labels_of
+from escadre.dialects.objects import Key, Object, annotations_of, body_of, digest, labels_of
 
-EDITS_WAIT = "the template has edits that no policy has let through"
+EDITS_WAIT = "waiting for a policy to let the template's edits through"
 
 _OURS = marks.CLAIM | {marks.DEFERRED}
 
@@ -64,7 +64,7 @@ def claimed_template(template: Object, policy: PropagationPolicy | None) -> Obje
 
 
 def fingerprint(template: Object) -> Fingerprint:
-    body = digest({field: value for field, value in template.items() if field not in ("metadata", "status")})
+    body = digest(body_of(template))
     labels, annotations = _without(labels_of(template), _OURS), _without(annotations_of(template), _OURS)
     edits = [
         {key: value for key, value in pairs.items() if ".karmada.io" not in key or key == marks.SKIP_NAMESPACE_SYNC}

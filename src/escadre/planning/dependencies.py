@@ -8,19 +8,12 @@ import msgspec
 
 from escadre.api import marks
 from escadre.api.binding import Binding, Dependency, RequiredBy, TargetCluster
-from escadre.api.meta import wire
+from escadre.api.meta import wire, with_finalizer, with_metadata
 from escadre.api.names import depended_by_label
 from escadre.dialects.objects import Key, Object, labels_of, ref_of
 from escadre.dialects.selectors import SelectorError, matches
 from escadre.errors import EscadreError
-from escadre.planning.bindings import (
-    id_label,
-    purges_first,
-    with_annotations,
-    with_finalizer,
-    with_metadata,
-    with_spec,
-)
+from escadre.planning.bindings import id_label, purges_first, with_annotations, with_spec
 from escadre.planning.claims import holder
 from escadre.planning.scheduling.candidates import is_workload
 

@@ -10,6 +10,7 @@ from escadre.api.meta import Condition, find_condition, with_condition
 from escadre.api.work import Work
 from escadre.planning.bindings import expected_clusters
 from escadre.planning.placing import last_scheduled
+from escadre.wording import listed
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -76,9 +77,9 @@ def judge(binding: Binding, works: Mapping[str, Work], delivery: Delivery) -> Bi
     if not expected:
         complaint = "The binding has no clusters."
     elif lacking:
-        complaint = f"Not applied on {_listing(lacking)}."
+        complaint = f"Not applied on {listed(lacking, 10)}."
     else:
-        complaint = f"Not yet removed from {_listing(surplus)}." if surplus else delivery.staged
+        complaint = f"Not yet removed from {listed(surplus, 10)}." if surplus else delivery.staged
     conditions = with_condition(
         status.conditions,
         "FullyApplied",
@@ -120,7 +121,3 @@ def _with_scheduling(binding: Binding, delivery: Delivery) -> BindingStatus:
         scheduler_observed_generation=generation,
         scheduler_observing_affinity_name=last.affinity,
     )
-
-
-def _listing(clusters: list[str], most: int = 10) -> str:
-    return ", ".join(clusters[:most]) + (f" and {len(clusters) - most} more" if len(clusters) > most else "")

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from escadre.api import marks
 from escadre.api.binding import AggregatedStatus, BindingStatus, EvictionTask, TargetCluster
 from escadre.api.cluster import CLUSTERS
-from escadre.api.meta import now, parse, with_condition
+from escadre.api.meta import now, parse, with_condition, with_metadata
 from escadre.api.policy import PropagationPolicy
 from escadre.api.work import Work
 from escadre.kinds.interpreters import Replicas
@@ -12,7 +12,7 @@ from escadre.operations.insight.cells import cell_for
 from escadre.operations.insight.evidence import Evidence
 from escadre.operations.insight.standing import bound_row, outline
 from escadre.operations.insight.why import tell
-from escadre.planning.bindings import new_binding, with_claim, with_metadata, with_policy, with_spec
+from escadre.planning.bindings import new_binding, with_claim, with_policy, with_spec
 from escadre.planning.matching import Choice
 from escadre.planning.status import entry_for
 from harness.manifests import deployment, policy

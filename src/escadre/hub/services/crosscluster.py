@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from escadre.api import marks
 from escadre.api.binding import Binding
-from escadre.api.meta import wire, with_condition
+from escadre.api.meta import with_condition, with_finalizer, with_metadata
 from escadre.api.placement import ClusterAffinity, Placement
 from escadre.api.services import MultiClusterService
 from escadre.dialects.objects import (
@@ -24,10 +22,10 @@ from escadre.hub.fleet import Fleet
 from escadre.hub.services.sharing import Sharing
 from escadre.hub.settling import Settler
 from escadre.hub.state import Hub, subject
-from escadre.hub.stores import present, save
+from escadre.hub.stores import drop_finalizer, present, save, save_conditions
 from escadre.kube.builtin import ENDPOINT_SLICES
 from escadre.kube.controller import Controller, Retry
-from escadre.planning.bindings import new_binding, with_claim, with_metadata, with_spec, with_template
+from escadre.planning.bindings import new_binding, with_claim, with_spec, with_template
 from escadre.planning.claims import Marks, claimed
 from escadre.planning.endpoints import Mechanism
 
@@ -80,10 +78,8 @@ class CrossCluster:
         if service.deleting:
             await self._release(service, template)
             return
-        metadata = service.metadata
-        finalizers = metadata.finalizers + (() if _FINALIZER in metadata.finalizers else (_FINALIZER,))
-        metadata = replace(metadata, finalizers=finalizers, labels=metadata.labels | {marks.MCS_ID: metadata.uid})
-        await self._serve(await save(self._stored, service, replace(service, metadata=metadata)), template)
+        identified = with_metadata(service, labels=service.metadata.labels | {marks.MCS_ID: service.metadata.uid})
+        await self._serve(await save(self._stored, service, with_finalizer(identified, _FINALIZER)), template)
 
     async def _serve(self, service: MultiClusterService, template: Object | None) -> None:
         hub, key = self._hub, service.key
@@ -111,8 +107,7 @@ class CrossCluster:
             )
             (hub.recorder.warn if cause else hub.recorder.routine)(subject(service), event + result, message)
         if conditions != service.status.conditions:
-            patch, version = {"status": {"conditions": wire(conditions)}}, service.metadata.resource_version
-            await self._stored.patch(key, patch, version=version, subresource="status", background=True)
+            await save_conditions(self._stored, service, conditions)
         if failures:
             raise Retry(failures[0])
 
@@ -171,8 +166,7 @@ class CrossCluster:
             await self._hub.templates.mark(
                 template, Marks(_unmarked(labels_of(template)), _unmarked(annotations_of(template)))
             )
-        finalizers = tuple(each for each in service.metadata.finalizers if each != _FINALIZER)
-        await save(self._stored, service, replace(service, metadata=replace(service.metadata, finalizers=finalizers)))
+        await drop_finalizer(self._stored, service, _FINALIZER)
 
 
 def _unmarked(pairs: Mapping[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from escadre.api import marks
 from escadre.api.binding import Binding
-from escadre.api.names import cluster_of
+from escadre.api.names import cluster_of, first_free
 from escadre.api.services import SERVICE_EXPORTS, SERVICE_NAME, derived_name
 from escadre.api.work import Work
 from escadre.dialects.objects import Identity, Key, Object, annotations_of, key_of, labels_of
@@ -79,7 +79,7 @@ class Exports:
                 await overwrite(slices, key_of(stored), stored["metadata"]["resourceVersion"], fields)
             return
         names = endpoints.copy_names("imported-", report, found)
-        name = next((each for each in names if slices.get(Key(service.namespace, each)) is None), names[-1])
+        name = first_free(names, lambda name: slices.get(Key(service.namespace, name)))
         await slices.create(endpoints.imported_slice(report, found, service, name))
 
 

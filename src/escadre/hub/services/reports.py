@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from msgspec.structs import replace
-
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object
 from escadre.hub.state import Hub
-from escadre.hub.stores import present, save
+from escadre.hub.stores import drop_finalizer, present
 from escadre.planning import endpoints
 from escadre.planning.endpoints import Mechanism
 
@@ -35,10 +33,7 @@ class Reports:
         """Of those that were withdrawn. Call it once what was made from them is gone."""
         for report in reports:
             if not self._stands(report):
-                finalizers = tuple(each for each in report.metadata.finalizers if each != self._mechanism.finalizer)
-                await save(
-                    self._hub.works, report, replace(report, metadata=replace(report.metadata, finalizers=finalizers))
-                )
+                await drop_finalizer(self._hub.works, report, self._mechanism.finalizer)
 
     def _stands(self, report: Work) -> bool:
         return not report.deleting and self._mechanism in endpoints.wanted_by(report)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.meta import wire
-from escadre.api.names import cluster_of, execution_namespace, work_names
+from escadre.api.names import cluster_of, execution_namespace, first_free, work_names
 from escadre.api.services import MultiClusterService
 from escadre.api.work import Work
 from escadre.dialects.objects import Key, Object, ref_of
@@ -77,7 +77,7 @@ class Sharing:
         for report, found in self.reports.current(key):
             if (source := cluster_of(report.metadata.namespace)) in providers:
                 names = endpoints.copy_names("", report, found)
-                taken.add(name := next((each for each in names if each not in taken), names[-1]))
+                taken.add(name := first_free(names, taken.__contains__))
                 manifest = endpoints.dispatched_slice(report, found, key, name)
                 for cluster in consumers:
                     if cluster != source:
@@ -88,7 +88,7 @@ class Sharing:
     ) -> str:
         hub = self._hub
         keys = [stored.key] if stored else [Key(execution_namespace(cluster), name) for name in names]
-        key = next((key for key in keys if hub.works.get(key) is None), keys[-1])
+        key = first_free(keys, hub.works.get)
         work = carrier(Overridden(manifest), manifest, key, work_id(stored), {}, {})
         metadata = replace(work.metadata, labels=work.metadata.labels | _SHARED.labels(service))
         if marks.MCS_ID in manifest["metadata"]["labels"]:

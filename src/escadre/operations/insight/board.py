@@ -12,7 +12,7 @@ import msgspec
 from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Binding
 from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.meta import parse
-from escadre.api.names import binding_names
+from escadre.api.names import LEADER_LEASE, binding_names
 from escadre.api.rollout import ROLLOUTS, Rollout
 from escadre.dialects.objects import GroupKind, Identity, Ref, Resource
 from escadre.errors import EscadreError
@@ -21,7 +21,7 @@ from escadre.kube.client import Client
 from escadre.kube.errors import Forbidden, KubeError, NotFound
 from escadre.kube.informer import Informer
 from escadre.operations.insight.cells import outages
-from escadre.operations.insight.reader import LEADER, bindings_of, clock_offset, field_value, is_renewed, right
+from escadre.operations.insight.reader import bindings_of, clock_offset, field_value, is_renewed, right
 from escadre.operations.insight.standing import Outline, Row, bound_row, outline, problems_first, unbound_row
 from escadre.operations.insight.targets import served_apis
 from escadre.planning.bindings import template_of
@@ -65,7 +65,7 @@ class Board:
         self._rows: dict[Identity, tuple[tuple[object, ...], Row]] = {}
         self._down: dict[str, str] = {}
         self._clusters = self._watch(CLUSTERS, partial(parse, model=Cluster))
-        self._leases = self._watch(LEASES, lambda lease: lease, *LEADER)
+        self._leases = self._watch(LEASES, lambda lease: lease, *LEADER_LEASE)
         self._rollouts = self._watch(ROLLOUTS, partial(parse, model=Rollout), namespace)
         read_binding = partial(parse, model=Binding)
         if only:
@@ -97,7 +97,7 @@ class Board:
         stale = next((str(error) for _, error in errors if not isinstance(error, Forbidden | NotFound)), "")
         known = self._leases.synced and not self._leases.error
         return Overview(
-            is_renewed(self._leases.get(LEADER), datetime.now(UTC) + self._offset) if known else None,
+            is_renewed(self._leases.get(LEADER_LEASE), datetime.now(UTC) + self._offset) if known else None,
             tuple(sorted(names.union(cell.cluster for row in rows for cell in row.clusters))),
             tuple(rows),
             tuple(sorted(rights)),

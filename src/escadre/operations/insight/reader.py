@@ -11,7 +11,7 @@ import msgspec
 
 from escadre.api.binding import CLUSTER_RESOURCE_BINDINGS, RESOURCE_BINDINGS, Binding
 from escadre.api.meta import parse
-from escadre.api.names import SYSTEM_NAMESPACE, binding_names
+from escadre.api.names import LEADER_LEASE, binding_names
 from escadre.dialects.objects import Key, Object, Ref, Resource, dig, key_of
 from escadre.errors import EscadreError
 from escadre.kube.builtin import LEASES
@@ -22,7 +22,6 @@ from escadre.planning.bindings import own_template
 
 T = TypeVar("T")
 
-LEADER = Key(SYSTEM_NAMESPACE, "escadre-leader")
 
 _JSON = {"Accept": "application/json"}
 
@@ -147,5 +146,5 @@ def is_renewed(lease: Object | None, now: datetime) -> bool:
 
 
 async def control_plane_runs(reader: Reader, now: datetime) -> bool | None:
-    lease = await reader.one(LEASES, LEADER)
+    lease = await reader.one(LEASES, LEADER_LEASE)
     return is_renewed(lease, now) if reader.may_read(LEASES) else None
