@@ -5,6 +5,7 @@ from pathlib import Path
 from harness.manifests import config_map, deployment, named, on, policy, selectors, weighted
 from harness.observing import binding_condition, caught_up, event, field, fully_applied, images
 from harness.overrides import override
+from harness.proxied import proxied_hub
 from harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rollout"
@@ -91,6 +92,24 @@ async def test_the_example_soaks_across_a_kill_waits_for_approval_and_goes_one_a
     await eventually(lambda: images(fleet, "web", namespace), equals=dict.fromkeys(fleet.members, "app:1"))
     history = json.loads((await rollout(fleet, namespace, "history", "-o", "json")).out)["revisions"]
     assert [each["outcome"] for each in history] == ["Complete", "Undone"]
+
+
+async def test_an_edit_that_never_became_a_revision_is_never_called_applied(fleet, namespace, tmp_path):
+    await staged(fleet, namespace, canary("paris"))
+    async with proxied_hub(fleet, tmp_path) as proxy:
+        storing = proxy.cut(method="POST", path="/karmada-system/secrets")
+        await proxy.start()
+        await fleet.hub.apply(web(namespace, "app:2", replicas=6))
+        await storing.reached()
+    await fleet.hub.delete("pp", "web", namespace)
+    await fleet.hub.apply(web(namespace, "app:3"))
+    await fleet.control_plane.start()
+
+    async def verdict():
+        return (await binding_condition(fleet, "web-deployment", namespace, "FullyApplied", "False"))["message"]
+
+    await eventually(verdict, equals="The rollout is waiting for a policy to let the template's edits through.")
+    assert await images(fleet, "web", namespace) == dict.fromkeys(fleet.members, "app:1")
 
 
 async def test_scaling_and_failover_do_not_wait_and_bring_the_last_good_revision(fleet, namespace):

@@ -128,7 +128,7 @@ class Bindings:
             raise
         except EscadreError as error:
             # Without its rollout nobody knows what a cluster may be sent, so every Work stays as it is.
-            staging, result = None, Pass(dict.fromkeys(target_clusters(binding.spec), f"the rollout fails: {error}"))
+            result = Pass(dict.fromkeys(target_clusters(binding.spec), f"the rollout fails: {error}"))
         else:
             if staging and staging.went_back:
                 return  # the Rollout's change has queued the key again
@@ -140,7 +140,7 @@ class Bindings:
             failure=decision.failure,
             problems=result.problems,
             waits=result.waits,
-            staged=staging.unfinished if staging else "",
+            staged=result.staged,
             template_version=_version_followed(binding, template),
         )
         hub.deliveries.record(key, delivery)

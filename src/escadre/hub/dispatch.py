@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from escadre.api import marks
 from escadre.api.binding import Binding
 from escadre.api.cluster import Cluster
+from escadre.api.meta import with_metadata
 from escadre.api.names import first_free
 from escadre.api.work import Work
 from escadre.dialects.objects import Object, labels_of, ref_of
@@ -27,10 +28,11 @@ from escadre.planning.rendering import WORK_MARKS, Source, binding_of, render_sh
 
 @dataclass
 class Pass:
-    """By cluster, why its Work is not as it should be."""
+    """`problems` and `waits` say by cluster why its Work is not as it should be."""
 
     problems: dict[str, str] = field(default_factory=dict)
     waits: dict[str, str] = field(default_factory=dict)
+    staged: str = ""  # why its rollout has not brought this generation everywhere
 
 
 class Dispatcher:
@@ -48,8 +50,16 @@ class Dispatcher:
         else:
             await self._write(binding, template, staging, works, result)
         unwanted = works.keys() - expected_clusters(binding.spec)
-        replaced = any(name in targets and not work.deleting for name, work in hub.works_of(binding.key).items())
-        if (targets and not replaced) or EDITS_WAIT in result.waits.values():
+        placed = {
+            name: work for name, work in hub.works_of(binding.key).items() if name in targets and not work.deleting
+        }
+        if staging:
+            # A generation that was overtaken by a waiting edit never became a revision.
+            missed = any(_rendered_from(work) != rendered_from(binding, name) for name, work in placed.items())
+            result.staged = staging.unfinished or (
+                f"The rollout is {EDITS_WAIT}." if missed and not staging.live else ""
+            )
+        if (targets and not placed) or EDITS_WAIT in result.waits.values():
             # No replacement could be made, or not yet, so the old copies are the only ones.
             unwanted &= purged
         await asyncio.gather(*(self.remove(binding, works[name]) for name in unwanted))
@@ -124,8 +134,10 @@ class Dispatcher:
             if not binding.spec.replicas:
                 source = replace(source, template=await self._hub.interpreters.revise(source.template, 0))
         work = await self._wanted(binding, source, cluster, stored, unchanged=unchanged)
-        annotations = work.metadata.annotations | {marks.REVISION: digest}
-        return replace(work, metadata=replace(work.metadata, annotations=annotations))
+        noted = {marks.REVISION: digest}
+        if older and not unchanged:
+            noted[marks.RENDERED_FROM] = f"{digest}/{share}"
+        return with_metadata(work, annotations=work.metadata.annotations | noted)
 
     async def _wanted(
         self, binding: Binding, source: Source | None, cluster: Cluster, stored: Work | None, *, unchanged: bool

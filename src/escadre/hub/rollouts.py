@@ -31,6 +31,7 @@ class Staging(NamedTuple):
     digests: Mapping[str, str]
     older: Mapping[str, Source | None]
     unfinished: str  # where the rollout stands, unless it is complete
+    live: bool  # whether the newest revision is the template as it is now
     went_back: bool  # to a revision whose dependencies are not listed yet
 
 
@@ -111,6 +112,7 @@ class Rollouts:
             digests,
             {digest: self._hub.revisions.get(rollout, digest) for digest in older},
             "" if status.phase == "Complete" else f"The rollout of revision {status.revision} is {where}.",
+            live=live,
             went_back=status.stable_revision < before.stable_revision,
         )
 
