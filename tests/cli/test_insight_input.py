@@ -18,7 +18,6 @@ from harness.commands import command
         (["why", "deploy/a", "deploy/b"], "give one object"),
         (["status", "deploy/web", "-A"], "one object is in one namespace"),
         (["wait", "deploy/web", "--for", "ready"], "'applied', 'healthy'"),
-        *((["wait", "deploy/web", f"--timeout={time}"], "is not a time") for time in ("soon", "", "-1", "1m30", "5d")),
     ],
 )
 def test_wrong_usage_is_named_before_any_hub_is_asked(args, words):

@@ -19,6 +19,7 @@ from escadre.cli.options import (
     Region,
     Zones,
     comma_separated,
+    duration,
     labels_from,
 )
 from escadre.cli.output import print_data, print_table, progress
@@ -79,7 +80,7 @@ def unjoin(
         bool, typer.Option("--force", help="For a cluster that is gone for good: do not wait for its clean-up.")
     ] = False,
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
-    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the clean-up.")] = 60.0,
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the clean-up.")] = "1m",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -88,13 +89,15 @@ def unjoin(
 
     from escadre.operations import unjoining
 
+    seconds = duration(timeout, "--timeout").total_seconds()
+
     async def work() -> unjoining.Unjoined:
         async with (
             connect_hub(kubeconfig, context) as hub,
             connect_member(cluster_kubeconfig, cluster_context) if cluster_kubeconfig else nullcontext() as member,
         ):
             return await unjoining.unjoin(
-                hub, name, keep_workloads=keep_workloads, force=force, member=member, timeout=timeout
+                hub, name, keep_workloads=keep_workloads, force=force, member=member, timeout=seconds
             )
 
     if not yes:

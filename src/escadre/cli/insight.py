@@ -11,7 +11,7 @@ import typer
 
 from escadre.cli.completing import complete_cluster, complete_namespace, complete_target
 from escadre.cli.connecting import connect_hub, on_hub
-from escadre.cli.options import AllNamespaces, Context, Format, Kubeconfig, Namespace, Output
+from escadre.cli.options import AllNamespaces, Context, Format, Kubeconfig, Namespace, Output, duration
 from escadre.cli.output import print_data, progress
 from escadre.cli.screen import Line, Screen
 
@@ -25,8 +25,6 @@ T = TypeVar("T")
 app = typer.Typer()
 
 _TARGET = "An object on the hub, as kubectl names it: deploy/web."
-_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
-_AMOUNT = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|h|m|s)")
 
 
 class Goal(StrEnum):
@@ -112,7 +110,7 @@ def status(
 def wait(
     targets: Annotated[list[str], typer.Argument(metavar="KIND/NAME...", help=_TARGET, autocompletion=complete_target)],
     goal: Annotated[Goal, typer.Option("--for", help="What must hold on every cluster.")] = Goal.HEALTHY,
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="Such as 90s or 5m. With 0, it looks once.")] = "5m",
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90s or 5m. With 0, it looks once.")] = "5m",
     namespace: Namespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -122,7 +120,7 @@ def wait(
 
     On a timeout, or a failed rollout, it says what is missing, and exits 1.
     """
-    names, seconds = _names(targets), _seconds(timeout)
+    names, seconds = _names(targets), duration(timeout, "--timeout").total_seconds()
     import asyncio
 
     from escadre.cli.why_text import finding_lines
@@ -204,13 +202,6 @@ def _one(words: list[str]) -> tuple[str, str]:
     if more:
         raise typer.BadParameter("give one object")
     return first
-
-
-def _seconds(text: str) -> float:
-    spelt = f"{text}s" if text[-1:].isdigit() and not re.search("[a-z]", text) else text
-    if not spelt or _AMOUNT.sub("", spelt):
-        raise typer.BadParameter(f"{text!r} is not a time such as 90s, 5m or 1h30m", param_hint="--timeout")
-    return sum(float(amount) * _UNITS[unit] for amount, unit in _AMOUNT.findall(spelt))
 
 
 async def _resolve(hub: "Client", names: list[tuple[str, str]], namespace: str | None) -> list["Target"]:

@@ -10,6 +10,11 @@ import typer
 
 from escadre.cli.completing import complete_namespace
 
+_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s)")
+# A thousand years: added to today, it is still a date.
+_FOR_EVER = 1000 * 365 * 24 * 3600
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -37,11 +42,16 @@ Labels = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A l
 
 
 def duration(text: str, flag: str) -> timedelta:
-    """As kubectl writes them: 90s, 15m, 1h30m. A bare number is seconds."""
-    if not re.fullmatch(r"(\d{1,6}[hms])*\d{1,6}[hms]?", text):
-        raise typer.BadParameter(f"{text!r} is not a duration such as 90s, 15m or 2h", param_hint=flag)
-    units = {"h": 3600, "m": 60}
-    return timedelta(seconds=sum(int(count) * units.get(unit, 1) for count, unit in re.findall(r"(\d+)(\D?)", text)))
+    """As kubectl writes them: 500ms, 90s, 1.5h, 1h30m. A last number with no unit is seconds."""
+    try:
+        seconds = float(text)
+    except ValueError:
+        spelt = f"{text}s" if text[-1:].isdigit() else text
+        parts = _AMOUNT.findall(spelt) if re.fullmatch(f"(?:{_AMOUNT.pattern})+", spelt) else []
+        seconds = sum(float(amount) * _UNITS[unit] for amount, unit in parts) if parts else -1
+    if not seconds >= 0:  # Also true of NaN.
+        raise typer.BadParameter(f"{text!r} is not a duration such as 90s, 15m or 1h30m", param_hint=flag)
+    return timedelta(seconds=min(seconds, _FOR_EVER))
 
 
 def comma_separated(values: list[str] | None) -> list[str]:
