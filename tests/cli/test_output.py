@@ -2,7 +2,9 @@ import json
 import shlex
 
 import pytest
+from typer.testing import CliRunner
 
+from escadre.cli.main import app
 from escadre.cli.options import Format
 from escadre.cli.output import print_data, print_table, progress
 from escadre.dialects.documents import read_objects
@@ -35,3 +37,10 @@ def test_yaml_output_is_read_back_as_the_json_is(capsys):
 def test_a_suggested_command_keeps_an_odd_name_in_one_word(namespace, flags):
     typed = as_typed(Ref("rbac.authorization.k8s.io/v1", "Role", namespace, "a; echo $HOME"))
     assert shlex.split(typed) == ["role/a; echo $HOME", *flags]
+
+
+@pytest.mark.parametrize("group", [[], ["rollout"], ["token"]])
+def test_a_list_of_commands_cuts_no_sentence_off(group):
+    listed = CliRunner().invoke(app, [*group, "--help"]).stdout.partition("Commands:")[2]
+    assert listed
+    assert "..." not in listed

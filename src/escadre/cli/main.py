@@ -22,6 +22,18 @@ for commands in (sandbox, install, run, clusters, registration, plan, insight, m
     app.add_typer(commands.app)
 
 
+def _list_whole_sentences(group: typer.Typer) -> None:
+    """Without a short help, a list of commands cuts each one's first sentence off at the end of the line."""
+    for command in group.registered_commands:
+        command.short_help = (command.callback.__doc__ or "").partition(".")[0] + "."
+    for inner in group.registered_groups:
+        if inner.typer_instance:
+            _list_whole_sentences(inner.typer_instance)
+
+
+_list_whole_sentences(app)
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"escadre {__version__}")
