@@ -189,7 +189,7 @@ async def test_the_brake_holds_while_most_of_the_fleet_is_unreachable_and_lets_g
     ready = [{"conditionType": "Ready", "operator": "In", "statusValues": ["True"]}]
     spec = {"addOnConditions": [ready[0] | {"operator": "NotIn"}], "removeOnConditions": ready, "taints": [DOWN]}
     await fleet.hub.apply(named("policy.karmada.io/v1alpha1", "ClusterTaintPolicy", namespace, spec=spec))
-    await fleet.control_plane.restart("--eviction-delay=2")
+    await fleet.control_plane.restart("--eviction-delay=600")
 
     async with proxied_members(fleet, "paris", "tokyo") as proxies:
         cuts = [proxy.cut() for proxy in proxies]
@@ -281,3 +281,15 @@ async def test_an_eviction_is_called_off_when_its_taint_goes(fleet, namespace, t
     await eventually(lambda: tasks(fleet, namespace), equals={})
     await fully_applied(fleet, "web-deployment", namespace)
     assert await uids(fleet, "Deployment", "web", namespace) == before
+
+
+async def test_probes_go_on_while_a_members_other_answers_hang(fleet):
+    """Else clusters that fail together are noticed seconds apart, and one is evicted before the brake holds."""
+    async with proxied_members(fleet, "paris") as (proxy,):
+        await proxy.hold(path="^/version").reached()
+        earlier = len(proxy.requests)
+
+        def asked():
+            return " ".join(each.path for each in proxy.requests[earlier:] if each.path in ("/version", "/readyz"))
+
+        await eventually(lambda: "/readyz /readyz" in asked())

@@ -83,6 +83,7 @@ class ClusterMonitor:
         self._pods = Informer(client, PODS, capacity.pod_of)
         self._definitions = Informer(client, CRDS, lambda obj: obj["metadata"]["resourceVersion"], metadata_only=True)
         self._probe_now = asyncio.Event()
+        self._collection_due = asyncio.Event()
         self._definitions_changed = asyncio.Event()
         self._writer = Controller("cluster-status", self._write, workers=1)
 
@@ -103,6 +104,7 @@ class ClusterMonitor:
         async with asyncio.TaskGroup() as tasks:
             for part in (self._nodes, self._pods, self._definitions, self._writer):
                 tasks.create_task(part.run())
+            tasks.create_task(self._collect())
             tasks.create_task(self._follow_definitions())
             while True:
                 self._probe_now.clear()
@@ -122,17 +124,26 @@ class ClusterMonitor:
         self.probed.set()
         self._collect_in = self._collect_in - 1 if verdict.ready and self.ready else 0
         if verdict.ready and self.ready and self._collect_in <= 0:
-            with suppress(KubeError, TimeoutError):
+            self._collect_in = _PROBES_PER_COLLECTION
+            self._collection_due.set()
+        elif self._judged != (self._link.cluster.metadata.resource_version, self._damper.verdict):
+            self._writer.add(self._key)
+
+    async def _collect(self) -> None:
+        """Apart from the probes: the brake counts on clusters that fail together being noticed together."""
+        while True:
+            await self._collection_due.wait()
+            self._collection_due.clear()
+            try:
                 async with asyncio.timeout(_COLLECT_SECONDS):
                     self._version = dig(await self._client.request("GET", "/version"), "gitVersion", default="")
                     await self._discover()
                     if not self._collected:
                         await self._nodes.wait_synced()
                         await self._pods.wait_synced()
-                    self._collect_in = _PROBES_PER_COLLECTION
+            except (KubeError, TimeoutError):
+                self._collect_in = 0
             self._collected = True
-            self._writer.add(self._key)
-        elif self._judged != (self._link.cluster.metadata.resource_version, self._damper.verdict):
             self._writer.add(self._key)
 
     async def _discover(self) -> None:
