@@ -236,6 +236,19 @@ async def test_a_lazy_policy_waits_and_a_released_object_keeps_its_copies(namesp
     assert released.out.endswith("Plan: no change on any cluster; 1 change on the hub.\n")
 
 
+async def test_what_has_waiting_edits_is_not_promised_a_move(namespace, planner):
+    web, settings, spread = shop(namespace, placement=weighted(paris=1, tokyo=1))
+    await planner.apply(web, settings, spread)
+    assert actions(await planner(without=["paris"]), namespace)["tokyo", "Deployment", "web"] == "change"
+
+    spread["spec"]["dependentOverrides"] = ["absent"]
+    container(web)["image"] = "nginx:1.28"
+    plan = await planner(spread, web, without=["paris"])
+    assert [cluster for cluster, kind, _ in actions(plan, namespace) if kind == "Deployment"] == ["paris"]
+    [planned] = [each for each in plan["resources"] if (each["namespace"], each["name"]) == (namespace, "web")]
+    assert planned["errors"][-1] == "cannot be placed: waiting for a policy to let the template's edits through"
+
+
 async def test_a_plugin_that_does_not_load_here_is_a_warning(namespace, planner, tmp_path, monkeypatch):
     install_plugins(tmp_path, [("Widget.v1.example.com", "absent_module:Widget")])
     monkeypatch.syspath_prepend(tmp_path)

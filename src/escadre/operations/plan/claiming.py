@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from escadre.api import marks
 from escadre.api.binding import Binding, BindingSpec
-from escadre.api.names import binding_names
+from escadre.api.names import binding_names, first_free
 from escadre.api.policy import PropagationPolicy
 from escadre.dialects.objects import Key, Object, Ref, annotations_of, labels_of, ref_of
 from escadre.errors import EscadreError
@@ -20,8 +20,8 @@ from escadre.planning.scheduling.candidates import is_workload
 async def claim(world: World, template: Object, before: Binding | None, taken: set[Key]) -> Entry:
     """`taken` holds the keys of all bindings so far, and gains this one's."""
     ref = ref_of(template)
-    names = binding_names(ref)
-    binding = before or new_binding(template, next((n for n in names if Key(ref.namespace, n) not in taken), names[-1]))
+    name = first_free(binding_names(ref), lambda each: Key(ref.namespace, each) in taken)
+    binding = before or new_binding(template, name)
     taken.add(binding.key)
     entry = Entry(template, before, binding, ResourcePlan(*ref))
 

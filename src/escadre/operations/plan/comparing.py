@@ -12,7 +12,7 @@ from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.outcome import ClusterChange, Move
 from escadre.operations.plan.showing import content, shown
 from escadre.planning.bindings import expected_clusters, target_clusters
-from escadre.planning.claims import is_held_back
+from escadre.planning.claims import has_waiting_edits, is_held_back
 from escadre.planning.rendering import rendered_from
 from escadre.planning.scheduling.candidates import Strategy, is_workload, strategy_of
 
@@ -43,16 +43,18 @@ def compare(
 def _writes(entry: Entry, held: Mapping[str, Copy]) -> Iterator[ClusterChange]:
     result = entry.result
     held_back = is_held_back(entry.binding, entry.template)
+    edits_wait = has_waiting_edits(entry.binding, entry.template)
     for delivery in result.clusters:
         name, copy = delivery.name, held.get(delivery.name)
         change = ClusterChange(*result.ref, name, "change" if copy else "create", suspended=delivery.suspended)
         change.replicas = None if result.replicas is None else delivery.replicas
         if copy is None:
             change.reason = delivery.reason
-            yield change
+            if not edits_wait:
+                yield change
             continue
         change.previous_replicas = _share(entry.before, name)
-        if held_back and not copy.synced and copy.rendered_from == rendered_from(entry.binding, name):
+        if held_back and not copy.synced and (edits_wait or copy.rendered_from == rendered_from(entry.binding, name)):
             delivery.manifest = shown(content(copy.manifest, marks.CONFLICT_RESOLUTION))
         else:
             old, new = (content(each, marks.CONFLICT_RESOLUTION) for each in (copy.manifest, entry.sent[name]))

@@ -16,6 +16,7 @@ from escadre.operations.plan.entry import Entry
 from escadre.operations.plan.world import World
 from escadre.planning import failover
 from escadre.planning.bindings import own_template, target_clusters, with_spec
+from escadre.planning.claims import EDITS_WAIT, has_waiting_edits
 from escadre.planning.placing import (
     has_finished,
     peer_groups,
@@ -40,10 +41,17 @@ def place_all(world: World, entries: Sequence[Entry]) -> None:
         if entry.before and has_finished(entry.template):
             entry.result.scheduled = True
             entry.result.notes.append("It has finished, so it is sent nowhere else.")
-        elif not (cause := why_not_ours(entry.binding)):
+        elif cause := why_not_ours(entry.binding):
+            if entry.result.policy and not entry.stalled:
+                entry.result.warnings.append(f"it is not scheduled here: {cause}")
+        elif has_waiting_edits(entry.binding, entry.template):
+            entry.result.scheduled = True
+            if departing & target_clusters(entry.binding.spec):
+                entry.result.errors.append(f"cannot be placed: {EDITS_WAIT}")
+            else:
+                entry.result.notes.append(f"It stays where it is, {EDITS_WAIT}.")
+        else:
             scheduler.decide(entry)
-        elif entry.result.policy and not entry.stalled:
-            entry.result.warnings.append(f"it is not scheduled here: {cause}")
         entry.binding = without_clusters(entry.binding, departing)
 
 
