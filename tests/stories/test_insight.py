@@ -165,4 +165,6 @@ async def test_the_shell_completes_objects_and_clusters(fleet, namespace):
         offered("why", "--cluster", "t"),
         offered("plan", "--kubeconfig", str(fleet.hub.kubeconfig), "--without", "t"),
         offered("status", "dep", KUBECONFIG="/nowhere"),
-    ) == [["deploy/web"], ["deployment/db", "deployment/web"], ["tokyo"], ["tokyo"], []]
+        offered("drain", "t"),
+        offered("rollout", "status", "-n", namespace, "deploy/d"),
+    ) == [["deploy/web"], ["deployment/db", "deployment/web"], ["tokyo"], ["tokyo"], [], ["tokyo"], ["deploy/db"]]

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from escadre.cli.completing import complete_cluster
 from escadre.cli.connecting import member_endpoint, on_hub
 from escadre.cli.options import ClusterContext, Context, Kubeconfig, Namespace
 from escadre.cli.output import progress
@@ -15,7 +16,7 @@ app = typer.Typer()
 @app.command()
 def adopt(
     target: Annotated[str, typer.Argument(metavar="KIND/NAME", help="The member's object, as in deploy/web.")],
-    cluster: Annotated[str, typer.Option(help="The member that it runs on.")],
+    cluster: Annotated[str, typer.Option(help="The member that it runs on.", autocompletion=complete_cluster)],
     namespace: Namespace = None,
     with_dependencies: Annotated[
         bool, typer.Option("--with-dependencies", help="Also adopt its ConfigMaps, Secrets, claims and the like.")

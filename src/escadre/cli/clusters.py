@@ -33,7 +33,7 @@ app = typer.Typer()
 
 @app.command()
 def join(
-    name: ClusterName,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The cluster's name on the hub.")],
     cluster_kubeconfig: Annotated[Path, typer.Option(help="The member's kubeconfig. It is used once, and not stored.")],
     cluster_context: ClusterContext = None,
     cluster_provider: Provider = "",

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from escadre.cli.completing import complete_target
 from escadre.cli.connecting import on_hub
 from escadre.cli.options import AllNamespaces, ClusterName, Context, Kubeconfig, Namespace, duration
 from escadre.cli.output import print_table, progress
@@ -91,7 +92,10 @@ async def _follow_drain(hub: "Client", name: str, seconds: float) -> "list[Load]
 
 @app.command()
 def rebalance(
-    targets: Annotated[list[str] | None, typer.Argument(metavar="[KIND/NAME]...", help="As in deploy/web.")] = None,
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KIND/NAME]...", help="As in deploy/web.", autocompletion=complete_target),
+    ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Every workload of the namespace whose replicas are divided.")
     ] = False,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from escadre.cli.completing import complete_namespace
+from escadre.cli.completing import complete_cluster, complete_namespace
 
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s)")
@@ -34,7 +34,9 @@ Namespace = Annotated[
 ]
 AllNamespaces = Annotated[bool, typer.Option("-A", "--all-namespaces", help="Look in every namespace.")]
 Output = Annotated[Format, typer.Option("-o", "--output", help="The form of the output.")]
-ClusterName = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's name on the hub.")]
+ClusterName = Annotated[
+    str, typer.Argument(metavar="NAME", help="The cluster's name on the hub.", autocompletion=complete_cluster)
+]
 Provider = Annotated[str, typer.Option(help="Who hosts the member.")]
 Region = Annotated[str, typer.Option(help="The member's region.")]
 Zones = Annotated[list[str] | None, typer.Option(help="Its zones, separated by commas.")]

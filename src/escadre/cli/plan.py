@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from escadre.cli.completing import complete_cluster
+from escadre.cli.completing import complete_cluster, complete_namespace
 from escadre.cli.connecting import connect_hub, run
 from escadre.cli.options import Context, Format, Kubeconfig, comma_separated
 
@@ -41,7 +41,13 @@ def plan(
     ] = None,
     offline: Annotated[bool, typer.Option("--offline", help="Use no hub: the files give the Clusters too.")] = False,
     namespace: Annotated[
-        str | None, typer.Option("-n", "--namespace", help="For objects that name none. Default: the context's.")
+        str | None,
+        typer.Option(
+            "-n",
+            "--namespace",
+            help="For objects that name none. Default: the context's.",
+            autocompletion=complete_namespace,
+        ),
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Also say why each cluster is chosen or not.")] = False,
     manifests: Annotated[

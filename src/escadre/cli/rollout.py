@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from escadre.cli.completing import complete_target
 from escadre.cli.connecting import on_hub
 from escadre.cli.options import Context, Format, Kubeconfig, Namespace, Output
 from escadre.cli.output import print_data, print_table, visible
@@ -20,7 +21,9 @@ app = typer.Typer()
 rollout_app = typer.Typer(help="See and steer a staged rollout.", no_args_is_help=True)
 app.add_typer(rollout_app, name="rollout")
 
-Target = Annotated[str, typer.Argument(metavar="KIND/NAME", help="The template, as in deploy/web.")]
+Target = Annotated[
+    str, typer.Argument(metavar="KIND/NAME", help="The template, as in deploy/web.", autocompletion=complete_target)
+]
 
 
 @rollout_app.command()
