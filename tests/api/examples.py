@@ -176,6 +176,12 @@ def hooks(*entries):
     return make("ResourceInterpreterWebhookConfiguration", webhooks=[usual | entry for entry in entries])
 
 
+def asking(*operations):
+    return hooks(
+        {"rules": [{"operations": list(operations), "apiGroups": ["*"], "apiVersions": ["*"], "kinds": ["*"]}]}
+    )
+
+
 def calling(**config):
     return hooks({"clientConfig": config})
 
@@ -376,5 +382,8 @@ WARNED = [
     (shared(range={"clusterNames": ["paris"]}), shared()),
     (imported({"name": "a" * 56}), imported({"name": "a" * 55})),
     (imported(ips=["10.0.0.1"]), imported(sessionAffinity="None")),
+    (imported(type="Headless"), imported()),
+    (shared(types=["LoadBalancer"]), shared()),
+    (asking("Retain", "Prune"), asking("*")),
     (customization("componentResource"), customization("replicaResource")),
 ]

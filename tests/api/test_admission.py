@@ -141,7 +141,7 @@ async def test_kubectl_prints_the_same_warnings(servers):
     lines = (await printed(warned)).splitlines()
     for obj, line in zip(warned, lines, strict=True):
         assert line.startswith("Warning: ")
-        assert line.endswith(warnings(obj)[0])
+        assert line.endswith(warnings(obj)[0].replace("[0]", "[*]"))
     assert await printed(quiet) == ""
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from escadre.api.binding import BindingSpec
 from escadre.api.cluster import ClusterSpec
-from escadre.api.config import Customizations
+from escadre.api.config import Customizations, WebhookRule
 from escadre.api.policy import PropagationSpec
 from escadre.api.rules.rule import Rule
 from escadre.api.services import ImportSpec, MultiClusterServiceSpec, ServiceImport
@@ -49,9 +49,32 @@ UNHONOURED: tuple[Rule[Any], ...] = (
     Rule(
         ImportSpec,
         "ips",
-        "it and sessionAffinity have no effect: each cluster gives the derived Service an address of its own",
-        "size(self.?ips.orValue([])) == 0 && self.?sessionAffinity.orValue('') in ['', 'None']",
-        lambda spec, _: not spec.ips and spec.session_affinity in ("", "None"),
+        "it, sessionAffinity and sessionAffinityConfig have no effect: "
+        "each cluster gives the derived Service an address of its own",
+        "size(self.?ips.orValue([])) == 0 && self.?sessionAffinity.orValue('') in ['', 'None'] "
+        "&& !has(self.sessionAffinityConfig)",
+        lambda spec, _: not spec.ips and spec.session_affinity in ("", "None") and spec.session_affinity_config is None,
+    ),
+    Rule(
+        ImportSpec,
+        "type",
+        "Headless has no effect: only ClusterSetIP yields a Service",
+        "self.type != 'Headless'",
+        lambda spec, _: spec.type != "Headless",
+    ),
+    Rule(
+        MultiClusterServiceSpec,
+        "types",
+        "LoadBalancer and its ports have no effect unless another controller serves them",
+        "!('LoadBalancer' in self.types)",
+        lambda spec, _: "LoadBalancer" not in spec.types,
+    ),
+    Rule(
+        WebhookRule,
+        "operations",
+        "InterpretComponent and Prune are never asked",
+        "!self.operations.exists(each, each in ['InterpretComponent', 'Prune'])",
+        lambda rule, _: {"InterpretComponent", "Prune"}.isdisjoint(rule.operations),
     ),
     Rule(
         Customizations,
