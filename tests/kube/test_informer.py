@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from escadre.dialects.objects import Key
+from escadre.dialects.objects import Key, as_read
 from escadre.kube.builtin import CONFIG_MAPS, CRDS
 from escadre.kube.caches import Caches
 from escadre.kube.errors import Conflict, NotFound, Unreachable, Unreadable
@@ -117,7 +117,9 @@ async def test_writes_show_at_once_and_a_late_watch_repeats_nothing(admin, space
     for stale in (change("3"), [{"op": "add", "path": "/data/value", "value": "3"}]):
         with pytest.raises(Conflict):
             await informer.patch(key, stale, version=first["metadata"]["resourceVersion"])
-    await informer.delete(key, uid=first["metadata"]["uid"])
+    with pytest.raises(Conflict):
+        await informer.delete(key, **as_read(first))
+    await informer.delete(key, **as_read(second))
     assert informer.get(key) is None
     third = await informer.create(item(space, "a", "4"))
 
@@ -157,11 +159,11 @@ async def test_a_list_that_began_before_a_write_does_not_undo_it(admin, space, p
 @pytest.mark.parametrize("watch_is_late", [True, False])
 async def test_removing_the_last_finalizer_removes_the_entry(admin, space, proxy, follow, watch_is_late):
     key = Key(space, "a")
-    uid = (await admin.create(CONFIG_MAPS, item(space, "a", finalizers=["example.com/a"])))["metadata"]["uid"]
+    stored = await admin.create(CONFIG_MAPS, item(space, "a", finalizers=["example.com/a"]))
     informer, changes = await follow()
     if watch_is_late:
         proxy.hold(watch=True)
-    await informer.delete(key, uid=uid)
+    await informer.delete(key, **as_read(stored))
     assert informer.get(key) == "a=1"
     await informer.patch(key, {"metadata": {"finalizers": None}})
     assert informer.get(key) is None

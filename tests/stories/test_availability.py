@@ -17,10 +17,10 @@ from escadre.operations.probes import listening
 from escadre.operations.run import server_of
 from escadre.sandbox.folder import spare_port
 from harness.fleet import Process
-from harness.manifests import config_map, policy
-from harness.observing import caught_up, field, fully_applied
-from harness.proxied import proxied_hub
-from harness.proxy import FaultProxy
+from harness.manifests import config_map, on, policy
+from harness.observing import caught_up, event, field, fully_applied, uids
+from harness.proxied import proxied_hub, proxied_members
+from harness.proxy import WRITES, FaultProxy
 from harness.waiting import eventually
 
 BRIEF = "--lease-duration=4"
@@ -99,6 +99,47 @@ async def test_a_paused_process_that_wakes_up_undoes_nothing(fleet, namespace, s
         os.kill(first.pid, signal.SIGCONT)
     assert [obj for _, obj in seen if not obj["metadata"]["name"].startswith("marker")] == []
     assert await leader(fleet) == second.name
+
+
+async def test_writes_that_arrive_after_a_takeover_fail_or_are_reported(fleet, namespace, second, tmp_path):
+    kept, late = config_map("kept", namespace, colour="red"), config_map("late", namespace)
+    everywhere = policy("kept", namespace, kept, placement=on("paris", "tokyo", "ohio"))
+    async with proxied_members(fleet, "paris") as (paris,), proxied_hub(fleet, tmp_path) as hub:
+        await hub.start(BRIEF)
+        await fleet.hub.apply(kept, everywhere)
+        await fully_applied(fleet, "kept-configmap", namespace)
+        before = await uids(fleet, "ConfigMap", "kept", namespace)
+        placed = await field(fleet.hub, "rb", "kept-configmap", namespace, "spec")
+
+        deletion = {"method": "DELETE", "path": "/karmada-es-tokyo/works/kept-"}
+        held = [hub.hold(**deletion), paris.hold(method=WRITES, path=f"/{namespace}/configmaps", times=1)]
+        await fleet.hub.apply(
+            late,
+            policy("late", namespace, late, placement=on("paris")),
+            policy("kept", namespace, kept, placement=on("paris", "ohio")),
+        )
+        for write in held:
+            await write.reached()
+        os.kill(fleet.control_plane.pid, signal.SIGSTOP)
+        try:
+            # The binding is put back too, or the successor might rightly delete the Work before it reads the policy.
+            await fleet.hub.patch("rb", "kept-configmap", namespace, {"spec": placed})
+            await fleet.hub.apply(everywhere, config_map("kept", namespace, colour="blue"))
+            await fleet.hub.delete("ConfigMap", "late", namespace)
+            await second.start(BRIEF)
+            await eventually(
+                lambda: field(fleet.members["tokyo"], "ConfigMap", "kept", namespace, "data", "colour"), equals="blue"
+            )
+            await eventually(lambda: fleet.hub.get("rb", "late-configmap", namespace), equals=None)
+            await caught_up(fleet, namespace)
+            for write in held:
+                write.release()
+            assert await eventually(lambda: hub.seen(**deletion)[0].status) == 409
+            await event(fleet, "karmada-es-paris", "OrphanedObject", f"{namespace}/late")
+        finally:
+            await fleet.control_plane.kill()
+        assert await uids(fleet, "ConfigMap", "kept", namespace) == before
+        await fleet.members["paris"].delete("ConfigMap", "late", namespace)
 
 
 async def test_a_second_agent_stands_by_and_takes_over(fleet, namespace):

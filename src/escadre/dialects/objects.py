@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
@@ -96,6 +96,15 @@ def group_of(api_version: str) -> str:
 def key_of(obj: Object) -> Key:
     metadata = obj["metadata"]
     return Key(metadata.get("namespace") or "", metadata["name"])
+
+
+class Preconditions(TypedDict):
+    uid: str
+    version: str
+
+
+def as_read(obj: Object) -> Preconditions:
+    return {"uid": obj["metadata"]["uid"], "version": obj["metadata"]["resourceVersion"]}
 
 
 def ref_of(obj: Object) -> Ref:

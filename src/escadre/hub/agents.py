@@ -8,7 +8,7 @@ from escadre.api.cluster import CLUSTERS, Cluster
 from escadre.api.manifestwork_marks import is_cluster_namespace
 from escadre.api.meta import find_condition, with_condition
 from escadre.api.names import CLUSTER_NAMESPACE, cluster_of
-from escadre.dialects.objects import Key, Object, dig, key_of, labels_of
+from escadre.dialects.objects import Key, Object, as_read, dig, key_of, labels_of
 from escadre.hub.state import Hub
 from escadre.hub.stores import present, save_conditions
 from escadre.kube.builtin import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, LEASES, ROLE_BINDINGS, ROLES
@@ -53,7 +53,7 @@ class Agents:
         for kind, informer in self._stored.items():
             for obj in informer.lookup("agent", name):
                 if (kind, key_of(obj)) not in wanted:
-                    await informer.delete(key_of(obj), uid=obj["metadata"]["uid"])
+                    await informer.delete(key_of(obj), **as_read(obj))
         for (kind, key), obj in wanted.items():
             informer = self._stored[kind]
             stored = informer.get(key)

@@ -12,7 +12,7 @@ from escadre.api.meta import now, with_finalizer, with_metadata
 from escadre.api.names import cluster_of, execution_namespace
 from escadre.api.tainting import TaintPolicy
 from escadre.api.work import Work
-from escadre.dialects.objects import Key, Object, dig, key_of
+from escadre.dialects.objects import Key, Object, as_read, dig, key_of
 from escadre.hub.state import Hub, subject
 from escadre.hub.stores import drop_finalizer, present, save
 from escadre.hub.works import delete_work
@@ -91,7 +91,7 @@ async def remove_namespace(hub: Hub, namespace: Object) -> None:
     """One step towards the end of a namespace that is empty of our kinds. Call it again while that lasts."""
     since = namespace["metadata"].get("deletionTimestamp")
     if since is None:
-        await hub.namespaces.delete(key_of(namespace), uid=namespace["metadata"]["uid"])
+        await hub.namespaces.delete(key_of(namespace), **as_read(namespace))
     elif (
         not dig(namespace, "status", "conditions")
         and now() - datetime.fromisoformat(since) >= _NAMESPACE_CONTROLLER_WAIT

@@ -97,9 +97,9 @@ class _ManifestWorks:
         keep = marks.KEEP_WORKLOADS in cluster.metadata.annotations
         if keep and work.spec.delete_option.propagation_policy != "Orphan":
             with suppress(NotFound):
-                await self._works.patch(work.key, {"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})
+                work = await self._works.patch(work.key, {"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})
         if not work.deleting:
-            await self._works.delete(work.key, uid=work.metadata.uid)
+            await self._works.delete(work.key, uid=work.metadata.uid, version=work.metadata.resource_version)
 
     async def _let_go(self, name: str) -> None:
         """Nothing can clean up on the member, so its objects and their records stay there."""

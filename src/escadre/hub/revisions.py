@@ -12,7 +12,7 @@ import msgspec
 
 from escadre.api.names import SYSTEM_NAMESPACE
 from escadre.api.rollout import Rollout
-from escadre.dialects.objects import Key, Object, annotations_of, digest, key_of
+from escadre.dialects.objects import Key, Object, annotations_of, as_read, digest, key_of
 from escadre.errors import EscadreError
 from escadre.kube.builtin import SECRETS
 from escadre.kube.caches import Caches
@@ -48,7 +48,7 @@ class Revisions:
         wanted = {_key(rollout, content) for content in kept} if rollout else set()
         for secret in self.secrets.lookup("rollout", key):
             if key_of(secret) not in wanted:
-                await self.secrets.delete(key_of(secret), uid=secret["metadata"]["uid"])
+                await self.secrets.delete(key_of(secret), **as_read(secret))
 
 
 def rollout_of(secret: Object) -> Key:

@@ -60,7 +60,7 @@ class Rollouts:
 
     async def discard(self, key: Key) -> None:
         if rollout := self._hub.rollouts.get(key):
-            await self._hub.rollouts.delete(key, uid=rollout.metadata.uid)
+            await self._hub.rollouts.delete(key, uid=rollout.metadata.uid, version=rollout.metadata.resource_version)
         await self._hub.revisions.prune(key)
 
     async def advance(self, binding: Binding, template: Object | None) -> Staging | None:

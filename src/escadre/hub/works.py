@@ -60,4 +60,4 @@ async def delete_work(hub: Hub, work: Work, *, preserve: bool = False) -> None:
         return
     if preserve:
         work = await write_work(hub, work, replace(work, spec=replace(work.spec, preserve_resources_on_deletion=True)))
-    await hub.works.delete(work.key, uid=work.metadata.uid)
+    await hub.works.delete(work.key, uid=work.metadata.uid, version=work.metadata.resource_version)

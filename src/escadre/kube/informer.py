@@ -142,7 +142,7 @@ class Informer(Generic[T]):
         }
         return self.remember(await self.client.update(self.resource, obj, subresource="status", background=True))
 
-    async def delete(self, key: Key, *, uid: str, version: str = "") -> None:
+    async def delete(self, key: Key, *, uid: str, version: str) -> None:
         """An absent object is no error. One with finalizers stays in the cache, as deleting."""
         reply = await self.client.delete(self.resource, key, uid=uid, version=version)
         if reply is not None and "deletionTimestamp" in reply.get("metadata", ()):

@@ -115,7 +115,7 @@ class Collector:
             await self._report(found, service, wanting, reports.pop(key_of(found).name, None))
         for stale in reports.values():
             if not stale.deleting:
-                await link.works.delete(stale.key, uid=stale.metadata.uid)
+                await link.works.delete(stale.key, uid=stale.metadata.uid, version=stale.metadata.resource_version)
 
     async def _report(self, found: Object, service: Key, wanting: list[Mechanism], stored: Work | None) -> None:
         works = self._link.works

@@ -9,7 +9,7 @@ from pathlib import Path
 import uvloop
 
 from escadre.api.meta import now, wire
-from escadre.dialects.objects import Key, Object, Resource, dig, key_of
+from escadre.dialects.objects import Key, Object, Resource, as_read, dig, key_of
 from escadre.kube.builtin import PODS
 from escadre.kube.caches import Caches
 from escadre.kube.controller import Controller
@@ -84,7 +84,7 @@ class Kubelet:
     async def _reclaim(self, key: Key) -> None:
         volume = self._volumes.get(key)
         if volume and dig(volume, "status", "phase") == "Released" and "deletionTimestamp" not in volume["metadata"]:
-            await self._volumes.delete(key, uid=volume["metadata"]["uid"])
+            await self._volumes.delete(key, **as_read(volume))
 
 
 def _verdict(status: Object) -> object:

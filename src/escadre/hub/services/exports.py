@@ -5,7 +5,7 @@ from escadre.api.binding import Binding
 from escadre.api.names import cluster_of, first_free
 from escadre.api.services import SERVICE_EXPORTS, SERVICE_NAME, derived_name
 from escadre.api.work import Work
-from escadre.dialects.objects import Identity, Key, Object, annotations_of, key_of, labels_of
+from escadre.dialects.objects import Identity, Key, Object, annotations_of, as_read, key_of, labels_of
 from escadre.hub.services.reports import Reports
 from escadre.hub.state import Hub, subject
 from escadre.hub.stores import overwrite, present
@@ -54,7 +54,7 @@ class Exports:
                     self._hub.recorder.warn(subject(report), "ImportEndpointSliceFailed", str(error))
                     failures.append(error)
         for stale in stored.values():
-            await slices.delete(key_of(stale), uid=stale["metadata"]["uid"])
+            await slices.delete(key_of(stale), **as_read(stale))
         await self._reports.let_go(seen)
         if failures:
             raise Retry(failures[0])
@@ -71,7 +71,7 @@ class Exports:
         self, slices: Informer[Object], report: Work, found: Object, service: Key, stored: Object | None
     ) -> None:
         if stored is not None and stored["addressType"] != found["addressType"]:
-            await slices.delete(key_of(stored), uid=stored["metadata"]["uid"])
+            await slices.delete(key_of(stored), **as_read(stored))
         elif stored is not None:
             wanted = endpoints.endpoints_of(found)
             if wanted != endpoints.endpoints_of(stored):

@@ -7,7 +7,7 @@ from escadre.api.meta import wire
 from escadre.api.names import SERVICE_APIS_POLICY
 from escadre.api.policy import CLUSTER_PROPAGATION_POLICIES
 from escadre.api.services import SERVICE_EXPORTS, SERVICE_IMPORTS, ImportSpec, ServiceImport, derived_name
-from escadre.dialects.objects import Key, Object, key_of, labels_of
+from escadre.dialects.objects import Key, Object, as_read, key_of, labels_of
 from escadre.hub.state import Hub, subject
 from escadre.hub.stores import present
 from escadre.kube.builtin import CRDS, SERVICES
@@ -41,7 +41,7 @@ class Imports:
         stored = self._derived.get(home)
         if wanted is None or wanted.spec is None or wanted.spec.type != "ClusterSetIP":
             if stored is not None and key not in self._imports.unreadable:
-                await self._derived.delete(home, uid=stored["metadata"]["uid"])
+                await self._derived.delete(home, **as_read(stored))
             return
         try:
             if await self._derive(key, home, wanted.spec, stored):

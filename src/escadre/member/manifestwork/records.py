@@ -98,7 +98,8 @@ class Record:
     async def remove(self) -> None:
         with suppress(NotFound):
             if not self.stored.deleting:
-                await self._informer.delete(self.stored.key, uid=self.stored.metadata.uid)
+                metadata = self.stored.metadata
+                await self._informer.delete(self.stored.key, uid=metadata.uid, version=metadata.resource_version)
                 self.stored = self._informer.get(self.stored.key) or self.stored
             if RECORD_FINALIZER in (finalizers := self.stored.metadata.finalizers):
                 await self.patch(
