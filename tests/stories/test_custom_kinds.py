@@ -14,7 +14,7 @@ from harness.observing import caught_up, condition, event, field, uids
 from harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom-kinds"
-TWO = ("paris", "tokyo")
+TWO = ("paris", "ohio")  # one by push, one by pull
 
 
 class Widgets:
@@ -70,7 +70,7 @@ async def widgets(fleet, namespace):
 
 async def test_a_crd_alone_is_enough_to_divide_a_kind_and_report_on_it(fleet, namespace, widgets):
     widget = await widgets.define(scale=True)
-    await fleet.hub.apply(widget, policy("web", namespace, widget, placement=weighted(paris=2, tokyo=1)))
+    await fleet.hub.apply(widget, policy("web", namespace, widget, placement=weighted(paris=2, ohio=1)))
     await eventually(widgets.sizes, equals=[4, 2])
 
     async def operate(name):
@@ -85,7 +85,7 @@ async def test_a_crd_alone_is_enough_to_divide_a_kind_and_report_on_it(fleet, na
 
     await operate("paris")
     await eventually(shown, equals=("False", 4))
-    await operate("tokyo")
+    await operate("ohio")
     await eventually(shown, equals=("True", 6))
 
     await widgets.edit(fleet.hub, spec={"size": 9})
@@ -121,28 +121,29 @@ SCRIPTS = {
 
 
 async def propagate_with_settings(fleet, namespace, widgets, widget):
-    rule = policy("web", namespace, widget, placement=weighted(paris=2, tokyo=1), propagateDeps=True)
+    rule = policy("web", namespace, widget, placement=weighted(paris=2, ohio=1), propagateDeps=True)
     await fleet.hub.apply(config_map("settings", namespace), widget, rule)
     await eventually(widgets.sizes, equals=[4, 2])
     await eventually(lambda: fleet.holders("ConfigMap", "settings", namespace), equals=set(TWO))
 
 
-async def test_lua_scripts_teach_a_kind(fleet, namespace, widgets):
-    widget, paris = await widgets.define(scale=False), fleet.members["paris"]
+async def test_lua_scripts_teach_a_kind(fleet, namespace, widgets, member):
+    widget = await widgets.define(scale=False)
+    size, other = {"paris": (4, "ohio"), "ohio": (2, "paris")}[member.name]
     await widgets.customize(**SCRIPTS)
     await propagate_with_settings(fleet, namespace, widgets, widget)
 
-    await widgets.edit(paris, status={"running": 4})
-    expected = {"paris": "Healthy 4", "tokyo": "Unhealthy nil"}
+    await widgets.edit(member, status={"running": size})
+    expected = {member.name: f"Healthy {size}", other: "Unhealthy nil"}
     await eventually(lambda: widgets.field(fleet.hub, "status"), equals=expected)
 
-    await widgets.edit(paris, spec={"settings": "local"})
+    await widgets.edit(member, spec={"settings": "local"})
     await widgets.edit(fleet.hub, spec={"size": 3})
     await eventually(widgets.sizes, equals=[2, 1])
-    assert await widgets.field(paris, "spec", "settings") == "local"
+    assert await widgets.field(member, "spec", "settings") == "local"
 
     await widgets.customize(**SCRIPTS | {"healthInterpretation": "function InterpretHealth() return false end"})
-    await eventually(lambda: widgets.field(fleet.hub, "status", "paris"), equals="Unhealthy 4")
+    await eventually(lambda: widgets.field(fleet.hub, "status", member.name), equals=f"Unhealthy {size}")
 
 
 async def test_a_broken_script_stops_only_its_own_kind_deletes_nothing_and_says_why(fleet, namespace, widgets):
@@ -199,7 +200,7 @@ async def test_the_example_runs_with_its_plugin(fleet, namespace, tmp_path):
     async def shards():
         result = [
             await fleet.members[name].kubectl("get", "caches", "-n", namespace, "-o=jsonpath={..shards}", check=False)
-            for name in TWO
+            for name in ("paris", "tokyo")
         ]
         return [each.out.split()[:1] for each in result]
 
@@ -211,7 +212,7 @@ async def test_the_example_runs_with_its_plugin(fleet, namespace, tmp_path):
         await fleet.hub.kubectl("wait", "--for=condition=Established", "crd/caches.example.com")
         await fleet.hub.kubectl("apply", "-n", namespace, "-f", str(EXAMPLE / "cache.yaml"))
         await eventually(shards, equals=[["4"], ["2"]])
-        await eventually(lambda: fleet.holders("Secret", "sessions-password", namespace), equals=set(TWO))
+        await eventually(lambda: fleet.holders("Secret", "sessions-password", namespace), equals={"paris", "tokyo"})
     finally:
         await fleet.hub.kubectl("delete", "-f", str(EXAMPLE / "crd.yaml"))
         await fleet.control_plane.restart()

@@ -61,6 +61,9 @@ async def test_a_cluster_joins_gets_work_and_leaves_without_its_namespaces(fleet
 async def test_a_hand_written_cluster_works_and_can_leave_its_workloads_running(fleet, spare, namespace, name):
     reference = {"namespace": "karmada-cluster", "name": name}
     spec = {"syncMode": "Push", "apiEndpoint": spare.server, "secretRef": reference}
+    # What `karmadactl join` adds.
+    spec["id"] = await field(spare, "Namespace", "kube-system", "", "metadata", "uid")
+    spec["impersonatorSecretRef"] = reference | {"name": f"{name}-impersonator"}
     await fleet.hub.apply(named("cluster.karmada.io/v1alpha1", "Cluster", name, spec=spec))
     assert "does not exist" in (await readiness(fleet, name, "False"))["message"]
 

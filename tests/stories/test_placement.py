@@ -170,6 +170,36 @@ async def test_spread_bounds_are_enforced(fleet, namespace, by):
     assert failure["reason"] == "SchedulerError"
 
 
+async def test_a_spread_by_zone_counts_each_zone_of_a_cluster(fleet, namespace):
+    def spread(clusters):
+        constraints = [
+            {"spreadByField": "zone", "minGroups": 3, "maxGroups": 4},
+            {"spreadByField": "cluster", "maxGroups": clusters},
+        ]
+        return policy("all", namespace, settings, placement={"spreadConstraints": constraints})
+
+    settings = config_map("settings", namespace)
+    await fleet.hub.apply(settings, spread(2))
+    assert len(await placed(fleet, "settings-configmap", namespace)) == 2
+
+    await fleet.hub.apply(spread(1))
+    await binding_condition(fleet, "settings-configmap", namespace, "Scheduled", "False")
+
+
+async def test_a_replica_that_fits_a_clusters_totals_but_none_of_its_nodes_is_not_placed(fleet, namespace):
+    def asking(name, **requests):
+        web = deployment(name, namespace, replicas=1)
+        web["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": requests}
+        return web
+
+    # paris has three nodes of 8 CPUs and 32Gi.
+    small, large = asking("small", cpu="1"), asking("large", cpu="17", memory="70Gi")
+    await fleet.hub.apply(small, large, policy("all", namespace, small, large, placement=DYNAMIC | on("paris")))
+    assert await placed(fleet, "small-deployment", namespace) == {"paris": 1}
+    failure = await binding_condition(fleet, "large-deployment", namespace, "Scheduled", "False")
+    assert failure["reason"] == "Unschedulable"
+
+
 async def test_workloads_applied_at_once_keep_together_or_apart(fleet, namespace):
     def member(name, **labels):
         obj = config_map(name, namespace)

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+import re
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -67,6 +68,9 @@ async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_not
             await fleet.control_plane.stop()
             ours = [each for each in proxy.seen(method=WRITES) if namespace.encode() in each.path.encode() + each.body]
             assert [each for each in ours if b"marker-" not in each.path.encode() + each.body] == [], slow
+            # Earlier stories' pods and CRDs may still be going, which rightly shows in a Cluster's status.
+            fleet_wide = proxy.seen(method=WRITES, path="/clusters/|/rbac|/customresourcedefinitions|/serviceaccounts")
+            assert [each for each in fleet_wide if not re.search(b"resourceSummary|apiEnable", each.body)] == [], slow
             proxy.requests.clear()
 
     changes = [(kind, obj["metadata"]["name"]) for seen in recordings for kind, obj in seen if kind != "ADDED"]
