@@ -66,15 +66,15 @@ async def main(clusters, templates):
         print(f"{clusters} clusters and no Works: {memory[0]:.0f} MiB", flush=True)
         async with Sightings([hub], RESOURCE_BINDINGS, NAMESPACE, fully_applied_template) as applied:
             for half in (apps[: templates // 2], apps[templates // 2 :]):
-                began, before = time.monotonic(), await writes(hub)
+                began, before, cpu = time.monotonic(), await writes(hub), rig.cpu_seconds()
                 await for_each(half, lambda name: hub.create(DEPLOYMENTS, deployment(name, NAMESPACE)))
                 took.append(max((await applied.everywhere(half)).values()) - began)
                 spent = (await writes_once_quiet(hub) - before).total() / len(half) / clusters
                 memory.append(rig.memory_mib())
                 print(
-                    f"{len(half) * clusters} Works: {took[-1]:.0f} s, {spent:.2f} writes each, {memory[-1]:.0f} MiB",
-                    flush=True,
+                    f"{len(half) * clusters} Works: {took[-1]:.0f} s, {rig.cpu_seconds() - cpu:.0f} s of CPU,", end=" "
                 )
+                print(f"{spent:.2f} writes each, {memory[-1]:.0f} MiB", flush=True)
 
         work = (await hub.list(WORKS, f"karmada-es-{names[0]}"))[0]
         print(
