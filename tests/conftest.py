@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from escadre.kube.errors import NotFound
@@ -25,6 +26,13 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Tests that start a fleet of their own come first, so that only one runs at a time."""
     items.sort(key=lambda item: "servers" in item.fixturenames)
+
+
+@pytest.fixture(autouse=True)
+def default_logging():
+    """A command that runs in this process points the logs at a stream that is closed afterwards."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

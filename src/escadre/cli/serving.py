@@ -37,14 +37,16 @@ def serve(work: Coroutine[Any, Any, None]) -> None:
     run(_until_signalled(work))
 
 
-def _log_loop_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # A connection that breaks is reported by whoever was using it.
-    if "transport" not in context:
-        structlog.get_logger().error(context["message"], exc_info=context.get("exception"))
+def log_loop_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A connection that breaks is reported by whoever was using it, or by nobody if they had just given it up."""
+    error, future = context.get("exception"), context.get("future")
+    given_up = isinstance(error, OSError) and future is not None and not isinstance(future, asyncio.Task)
+    if "transport" not in context and not given_up:
+        structlog.get_logger().error(context["message"], exc_info=error)
 
 
 async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    asyncio.get_running_loop().set_exception_handler(_log_loop_error)
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
