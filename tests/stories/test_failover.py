@@ -216,7 +216,11 @@ async def test_cordon_drain_uncordon_and_rebalance(fleet, namespace, taint):
     await fleet.hub.apply(pinned, policy("pinned", namespace, pinned, placement=on("tokyo")))
     await fully_applied(fleet, "pinned-configmap", namespace)
 
+    async def listed():
+        return dict(line.split()[:2] for line in (await fleet.escadre("clusters")).out.splitlines())["tokyo"]
+
     await fleet.escadre("cordon", "tokyo")
+    assert await listed() == "Ready,Cordoned"
     await running(fleet, namespace, "late", placement=weighted(paris=1, tokyo=1))
     assert await fleet.replicas_of("late", namespace) == {"paris": 4}
 
@@ -234,7 +238,10 @@ async def test_cordon_drain_uncordon_and_rebalance(fleet, namespace, taint):
     assert await fleet.replicas_of("web", namespace) == {"paris": 4}
     assert await fleet.holders("ConfigMap", "pinned", namespace) == {"tokyo"}
 
+    assert await listed() == "Ready,Draining"
+
     await fleet.escadre("uncordon", "tokyo")
+    assert await listed() == "Ready"
     assert rows(await fleet.escadre("rebalance", "--all", "-n", namespace))[1].endswith(
         "paris (4) paris (2), tokyo (2)"
     )

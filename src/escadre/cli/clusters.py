@@ -144,7 +144,7 @@ def clusters(output: Output = Format.TEXT, kubeconfig: Kubeconfig = None, contex
 def _cells(row: "ClusterRow") -> tuple[str, ...]:
     return (
         row.name,
-        "Leaving" if row.deleting else "Ready" if row.ready else "NotReady",
+        _status(row),
         row.mode,
         row.version or "-",
         f"{row.ready_nodes}/{row.nodes}",
@@ -153,6 +153,21 @@ def _cells(row: "ClusterRow") -> tuple[str, ...]:
         row.region or "-",
         ",".join(f"{key}={value}" for key, value in sorted(row.labels.items())) or "-",
     )
+
+
+def _status(row: "ClusterRow") -> str:
+    from escadre.operations.draining import CORDON, DRAIN
+    from escadre.planning.taints import describe_taint
+
+    if row.deleting:
+        return "Leaving"
+    readiness = "Ready" if row.ready else "NotReady"
+    if describe_taint(DRAIN) in row.taints:
+        return f"{readiness},Draining"
+    if describe_taint(CORDON) in row.taints:
+        return f"{readiness},Cordoned"
+    # A cluster that is not ready is always tainted for it.
+    return f"{readiness},Tainted" if row.ready and row.taints else readiness
 
 
 def _share(row: "ClusterRow", resource: str, unit: int, suffix: str) -> str:

@@ -6,6 +6,7 @@ from escadre.api.cluster import CLUSTERS, Cluster, NodeSummary, ResourceSummary
 from escadre.api.meta import find_condition, parse
 from escadre.kube.client import Client
 from escadre.operations.install import require_installed
+from escadre.planning.taints import describe_taint
 
 
 class ClusterRow(msgspec.Struct, frozen=True, rename="camel"):
@@ -27,6 +28,7 @@ class ClusterRow(msgspec.Struct, frozen=True, rename="camel"):
     ready_nodes: int
     allocatable: dict[str, str]
     allocated: dict[str, str]
+    taints: tuple[str, ...]
 
 
 async def list_clusters(hub: Client) -> list[ClusterRow]:
@@ -55,4 +57,5 @@ def _row(cluster: Cluster) -> ClusterRow:
         ready_nodes=nodes.ready_num,
         allocatable={name: str(amount) for name, amount in resources.allocatable.items()},
         allocated={name: str(amount) for name, amount in resources.allocated.items()},
+        taints=tuple(map(describe_taint, spec.taints)),
     )
