@@ -94,7 +94,13 @@ def emptied_examples():
 
 async def test_nulls_and_zeros_are_judged_alike_and_read_alike(hub):
     examples = list(emptied_examples())
-    verdicts = await asyncio.gather(*(verdict(hub, obj) for obj in examples))
+    turns = asyncio.Semaphore(8)  # each request in flight takes a connection, and so a handshake, of its own
+
+    async def in_turn(obj):
+        async with turns:
+            return await verdict(hub, obj)
+
+    verdicts = await asyncio.gather(*map(in_turn, examples))
     assert {type(each) for each in verdicts} == {dict, str}
     for obj, stored in zip(examples, verdicts, strict=True):
         assert bool(problems(obj)) == isinstance(stored, str), (obj, stored)
