@@ -101,6 +101,7 @@ async def test_a_paused_process_that_wakes_up_undoes_nothing(fleet, namespace, s
     assert await leader(fleet) == second.name
 
 
+@pytest.mark.slow
 async def test_writes_that_arrive_after_a_takeover_fail_or_are_reported(fleet, namespace, second, tmp_path):
     kept, late = config_map("kept", namespace, colour="red"), config_map("late", namespace)
     everywhere = policy("kept", namespace, kept, placement=on("paris", "tokyo", "ohio"))
@@ -142,6 +143,7 @@ async def test_writes_that_arrive_after_a_takeover_fail_or_are_reported(fleet, n
         await fleet.members["paris"].delete("ConfigMap", "late", namespace)
 
 
+@pytest.mark.slow
 async def test_a_second_agent_stands_by_and_takes_over(fleet, namespace):
     first, twin = fleet.agents["ohio"], Process(fleet.sandbox, "ohio-second-agent", "ohio")
     await first.restart(BRIEF)

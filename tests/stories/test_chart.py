@@ -55,6 +55,7 @@ def containers(workload):
     return workload["spec"]["template"]["spec"]["containers"]
 
 
+@pytest.mark.slow
 async def test_the_charts_hub_and_control_plane_run_with_its_keys_and_arguments(helm, tmp_path):
     objects, ports = await rendered(helm, "hub", "host"), set()
     local = {

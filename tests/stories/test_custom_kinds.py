@@ -127,6 +127,7 @@ async def propagate_with_settings(fleet, namespace, widgets, widget):
     await eventually(lambda: fleet.holders("ConfigMap", "settings", namespace), equals=set(TWO))
 
 
+@pytest.mark.slow_cases("pull")
 async def test_lua_scripts_teach_a_kind(fleet, namespace, widgets, member):
     widget = await widgets.define(scale=False)
     size, other = {"paris": (4, "ohio"), "ohio": (2, "paris")}[member.name]
@@ -194,6 +195,7 @@ async def test_a_webhook_teaches_a_kind(fleet, namespace, widgets, tmp_path):
         assert await widgets.sizes() == [4, 2]
 
 
+@pytest.mark.slow
 async def test_the_example_runs_with_its_plugin(fleet, namespace, tmp_path):
     install_plugins(tmp_path, [("Cache.v1.example.com", "escadre_cache:Cache")])
 

@@ -80,6 +80,7 @@ async def test_health_at_the_old_size_does_not_end_an_eviction(fleet, namespace,
     assert reports["tokyo"]["status"]["availableReplicas"] == 4
 
 
+@pytest.mark.slow
 async def test_a_toleration_runs_out_across_a_restart_and_an_endless_one_never(fleet, namespace, taint):
     for name, seconds in (("web", {"tolerationSeconds": 4}), ("stays", {})):
         toleration = {**DOWN, "operator": "Exists", **seconds}
@@ -125,6 +126,7 @@ async def test_a_direct_purge_removes_first_and_hands_the_state_on(fleet, namesp
 
 
 @pytest.mark.parametrize("mode", ["Gracefully", "Never"])
+@pytest.mark.slow_cases("Never")
 async def test_an_unhealthy_application_moves(fleet, namespace, mode):
     application = {"decisionConditions": {"tolerationSeconds": 3}, "purgeMode": mode}
     await running(
@@ -147,6 +149,7 @@ async def test_an_unhealthy_application_moves(fleet, namespace, mode):
     await eventually(lambda: fleet.replicas_of("web", namespace), equals={"paris": 1})
 
 
+@pytest.mark.slow
 async def test_two_writers_of_eviction_tasks_lose_nothing(fleet, namespace, taint, tmp_path):
     await running(fleet, namespace, placement=weighted(paris=1, tokyo=1))
     theirs = {"fromCluster": "ohio", "reason": "Theirs", "producer": "them", "suppressDeletion": True}

@@ -5,6 +5,8 @@ import json
 import re
 import signal
 
+import pytest
+
 from harness.insight import in_state, leading, running, story, terminal
 from harness.manifests import config_map, deployment, named, on, policy, selectors, weighted
 from harness.overrides import override
@@ -21,6 +23,7 @@ async def line_with(stream, *words):
     raise AssertionError(f"the output ended without {words}")
 
 
+@pytest.mark.slow
 async def test_status_puts_problems_first_in_a_pipe_and_on_any_terminal(fleet, namespace):
     good, lost, settings = deployment("a", namespace, 3), deployment("z", namespace), config_map("settings", namespace)
     await fleet.hub.apply(
@@ -94,6 +97,7 @@ async def test_wait_is_true_only_for_the_current_revision(fleet, namespace):
         assert await waiting.wait() == 0
 
 
+@pytest.mark.slow
 async def test_with_the_control_plane_stopped_no_old_report_passes_for_a_new_edit(fleet, namespace):
     templates = {name: config_map(name, namespace, value="old") for name in ("edited", "overridden", "moved", "same")}
     for name, template in templates.items():
@@ -123,6 +127,7 @@ async def test_with_the_control_plane_stopped_no_old_report_passes_for_a_new_edi
     assert await fleet.holders("ConfigMap", "moved", namespace) >= {"tokyo"}
 
 
+@pytest.mark.slow
 async def test_a_staged_rollout_says_where_it_stands_and_a_failed_one_ends_the_wait(fleet, namespace):
     web, target = deployment("web", namespace), ("deploy/web", "-n", namespace)
     stages = [{"name": "canary", "clusters": {"clusterNames": ["paris"]}}, {"name": "rest", "approval": "Manual"}]
@@ -150,6 +155,7 @@ async def test_a_staged_rollout_says_where_it_stands_and_a_failed_one_ends_the_w
     assert "revision 3 has halted at the stage canary" in failed.err
 
 
+@pytest.mark.slow
 async def test_the_shell_completes_objects_and_clusters(fleet, namespace):
     await fleet.hub.apply(deployment("web", namespace), deployment("db", namespace))
 

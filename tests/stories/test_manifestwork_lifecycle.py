@@ -37,6 +37,7 @@ async def proxied(site, folder):
 
 
 @both_modes
+@pytest.mark.slow_cases("ohio")
 async def test_a_manifest_dropped_before_the_first_status_goes_and_a_deleted_work_stays_deleted(site, tmp_path):
     x, y = (config_map(name, site.namespace) for name in "xy")
     async with proxied(site, tmp_path) as proxy, site.member.recording("ConfigMap", site.namespace) as seen:
@@ -76,6 +77,7 @@ async def test_a_kill_while_an_object_is_made_anew_leaks_nothing(site, tmp_path)
 
 
 @both_modes
+@pytest.mark.slow_cases("ohio")
 async def test_a_restart_at_rest_writes_nothing(site, tmp_path):
     here = site.namespace
     ignoring = strategy("ServerSideApply", ignoreFields=[{"condition": "OnSpokePresent", "jsonPaths": [".data.a"]}])

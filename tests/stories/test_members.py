@@ -177,6 +177,7 @@ async def test_a_refused_secret_shows_no_value(fleet, namespace, member):
     await fleet.hub.delete("wk", namespace, f"karmada-es-{member.name}")
 
 
+@pytest.mark.slow_cases("pull")
 async def test_adopting_keeps_uids_and_pods_and_hands_control_to_the_hub(fleet, namespace, member):
     home = f"{namespace}-legacy"
     web = deployment("web", home)

@@ -152,6 +152,7 @@ async def test_a_rotated_token_is_used_without_a_restart(fleet, namespace):
         assert proxy.seen(path="configmaps", watch=True)[-1].token != short_lived
 
 
+@pytest.mark.slow
 async def test_an_unreachable_member_keeps_its_objects_and_catches_up(fleet, namespace):
     settings = config_map("settings", namespace, colour="red")
     await fleet.hub.apply(settings, policy("all", namespace, settings))

@@ -221,6 +221,7 @@ async def test_workloads_applied_at_once_keep_together_or_apart(fleet, namespace
     assert (await placed(fleet, "friend-configmap", namespace)).keys() == {"tokyo"}
 
 
+@pytest.mark.slow
 async def test_a_cluster_gets_a_custom_resource_once_it_gains_the_definition(fleet, namespace):
     crd, paris, ohio = definition(f"{namespace}.example.com"), fleet.members["paris"], fleet.members["ohio"]
     name, widget = crd["metadata"]["name"], instance(crd, "one", namespace)

@@ -71,6 +71,7 @@ async def test_the_hubs_defaults_are_no_change_and_a_dropped_field_is(namespace,
     await planner.apply(web, flags=flags)
 
 
+@pytest.mark.slow
 async def test_a_namespace_a_kind_and_their_objects_can_all_be_new(fleet, namespace, planner):
     new, group = f"{namespace}-new", f"{namespace}.example.com"
     fields = {"size": {"type": "integer", "default": 3}, "ratio": {"type": "number"}}
@@ -162,6 +163,7 @@ async def test_deleting_a_workload_takes_its_dependencies_and_deleting_a_policy_
     await eventually(deletion, equals=dict.fromkeys(copies, "release"))
 
 
+@pytest.mark.slow
 async def test_losing_a_cluster_shows_what_moves_and_what_would_not_fit(fleet, namespace, planner):
     pinned = deployment("pinned", namespace, replicas=1)
     await planner.apply(*shop(namespace), pinned, policy("pinned", namespace, pinned, placement=on("ohio")))

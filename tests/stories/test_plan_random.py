@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import msgspec
+import pytest
 
 from escadre.api import marks
 from escadre.operations.plan.differences import differences
@@ -98,6 +99,7 @@ def as_planned(members, plan):
     return expected
 
 
+@pytest.mark.slow
 async def test_members_end_up_as_planned_after_random_changes(fleet, namespace, tmp_path):
     planner, author = Planner(fleet, namespace, tmp_path), Author(namespace)
     names = [f"{kind}-{letter}" for kind in ("settings", "app", "policy", "override") for letter in "ab"]

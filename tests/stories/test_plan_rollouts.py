@@ -1,3 +1,5 @@
+import pytest
+
 from harness.manifests import config_map, deployment, named, policy, selectors, weighted
 from harness.observing import field, images
 from harness.planning import Planner, actions, diff
@@ -12,6 +14,7 @@ def web(namespace, version, replicas=2):
     return obj
 
 
+@pytest.mark.slow
 async def test_a_plan_shows_the_stages_and_what_deleting_the_policy_lets_through(fleet, namespace, tmp_path):
     planner, first = Planner(fleet, namespace, tmp_path), web(namespace, 1)
     stages = [{"name": "canary", "clusters": {"clusterNames": ["tokyo"]}}, {"name": "rest", "approval": "Manual"}]

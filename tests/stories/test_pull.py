@@ -174,6 +174,7 @@ async def test_an_agent_renews_its_certificate_without_a_restart(fleet, namespac
     assert (agent.pid, (await stored_pass(ohio.client)).group) == (pid, before.group)
 
 
+@pytest.mark.slow
 async def test_a_silent_agent_turns_unknown_and_catches_up(fleet, namespace):
     settings = config_map("settings", namespace, colour="red")
     await fleet.hub.apply(settings, policy("all", namespace, settings, placement=on("ohio")))

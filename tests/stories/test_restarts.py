@@ -34,7 +34,13 @@ async def test_deletions_while_the_control_plane_is_down_are_honoured_on_start(f
     await eventually(lambda: uids(fleet, "ConfigMap", "kept", namespace), equals={"ohio": before["ohio"]})
 
 
-async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_nothing(fleet, namespace, tmp_path):
+@pytest.mark.slow_cases("others")
+@pytest.mark.parametrize(
+    "lists",
+    [["resourcebindings", "deployments"], ["propagationpolicies", "clusters", "works", "configmaps"]],
+    ids=["owners", "others"],
+)
+async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_nothing(fleet, namespace, tmp_path, lists):
     app, settings = deployment("web", namespace, replicas=3), config_map("settings", namespace)
     app["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [
         {"configMapRef": {"name": name}} for name in ("settings", "missing")
@@ -56,7 +62,7 @@ async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_not
             for member in fleet.members.values()
             for kind in ("Deployment", "ConfigMap")
         ]
-        for slow in ("resourcebindings", "propagationpolicies", "clusters", "works", "configmaps", "deployments"):
+        for slow in lists:
             held = proxy.hold(method="GET", path=rf"/{slow}\?", watch=False)
             starting = asyncio.create_task(proxy.start())
             await held.reached()
@@ -77,6 +83,7 @@ async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_not
     assert changes == []
 
 
+@pytest.mark.slow
 async def test_after_a_restart_an_edit_does_not_wait_for_the_settled_objects_to_be_checked(fleet, namespace):
     paris, edited, lost = fleet.members["paris"], config_map("edited", namespace), config_map("lost", namespace)
     async with proxied_members(fleet, "paris") as (proxy,):
@@ -98,6 +105,7 @@ async def test_after_a_restart_an_edit_does_not_wait_for_the_settled_objects_to_
 
 
 @pytest.mark.parametrize("killed_after", ["/configmaps/", "/resourcebindings", "/works"])
+@pytest.mark.slow_cases("/configmaps/", "/resourcebindings")
 async def test_a_kill_just_after_any_write_loses_and_leaks_nothing(fleet, namespace, tmp_path, killed_after):
     stays, goes = config_map("stays", namespace), config_map("goes", namespace)
     async with proxied_hub(fleet, tmp_path) as proxy:

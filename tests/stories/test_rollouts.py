@@ -2,6 +2,8 @@ import json
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import pytest
+
 from harness.manifests import config_map, deployment, named, on, policy, selectors, weighted
 from harness.observing import binding_condition, caught_up, event, field, fully_applied, images
 from harness.overrides import override
@@ -50,6 +52,7 @@ def rollout(fleet, namespace, *args, **options):
     return fleet.escadre("rollout", *args, "deploy/web", "-n", namespace, **options)
 
 
+@pytest.mark.slow_cases("pull")
 async def test_a_broken_image_stops_at_the_canary_and_is_rolled_back(fleet, namespace, member):
     await staged(fleet, namespace, canary(member.name), progressDeadlineSeconds=2, onFailure="Rollback")
     async with (
@@ -94,6 +97,7 @@ async def test_the_example_soaks_across_a_kill_waits_for_approval_and_goes_one_a
     assert [each["outcome"] for each in history] == ["Complete", "Undone"]
 
 
+@pytest.mark.slow
 async def test_an_edit_that_never_became_a_revision_is_never_called_applied(fleet, namespace, tmp_path):
     await staged(fleet, namespace, canary("paris"))
     async with proxied_hub(fleet, tmp_path) as proxy:

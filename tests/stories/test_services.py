@@ -147,6 +147,7 @@ async def test_a_work_that_a_user_suspended_is_no_report(fleet, namespace):
     await fleet.hub.delete("wk", namespace, "karmada-es-paris")
 
 
+@pytest.mark.slow
 async def test_equally_named_slices_do_not_collide_and_deletions_while_down_are_caught(fleet, namespace):
     await apply(fleet, namespace, "backend", "exported", "shared")
     await fleet.hub.patch("Deployment", "api", namespace, {"spec": {"replicas": 0}})

@@ -15,6 +15,7 @@ PAIR = ("paris", "ohio")
 
 
 @pytest.mark.parametrize(("placement", "each"), [("divided", 1), ("duplicated", 2)])
+@pytest.mark.slow_cases("duplicated-2")
 async def test_helm_installs_upgrades_rolls_back_and_uninstalls(fleet, namespace, helm, tmp_path, placement, each):
     async def run(*args):
         process = await asyncio.create_subprocess_exec(
