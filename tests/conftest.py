@@ -23,12 +23,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if (cases := item.get_closest_marker("slow_cases")) and item.callspec.id in cases.args:
-            item.add_marker(pytest.mark.slow)
-    # Tests that start a fleet of their own come first, so that only one runs at a time.
+    """Tests that start a fleet of their own come first, so that only one runs at a time."""
     items.sort(key=lambda item: "servers" in item.fixturenames)
 
 

@@ -11,6 +11,7 @@ from escadre.api import marks
 from harness.definitions import define, instance
 from harness.manifests import config_map, policy, weighted
 from harness.observing import caught_up, condition, event, field, uids
+from harness.slow import slow_by_pull
 from harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom-kinds"
@@ -127,7 +128,7 @@ async def propagate_with_settings(fleet, namespace, widgets, widget):
     await eventually(lambda: fleet.holders("ConfigMap", "settings", namespace), equals=set(TWO))
 
 
-@pytest.mark.slow_cases("pull")
+@slow_by_pull("member")
 async def test_lua_scripts_teach_a_kind(fleet, namespace, widgets, member):
     widget = await widgets.define(scale=False)
     size, other = {"paris": (4, "ohio"), "ohio": (2, "paris")}[member.name]

@@ -8,6 +8,7 @@ from harness.manifests import config_map, deployment, named, on, policy, weighte
 from harness.observing import caught_up, cluster_condition, event, field, fully_applied, readiness, uids
 from harness.overrides import override
 from harness.proxied import proxied_hub, proxied_members
+from harness.slow import slow
 from harness.waiting import eventually
 
 DOWN = {"key": "example.com/down", "effect": "NoExecute"}
@@ -125,8 +126,7 @@ async def test_a_direct_purge_removes_first_and_hands_the_state_on(fleet, namesp
     assert copies[0][1]["metadata"]["labels"]["example.com/was-ready"] == "4"
 
 
-@pytest.mark.parametrize("mode", ["Gracefully", "Never"])
-@pytest.mark.slow_cases("Never")
+@pytest.mark.parametrize("mode", ["Gracefully", slow("Never")])
 async def test_an_unhealthy_application_moves(fleet, namespace, mode):
     application = {"decisionConditions": {"tolerationSeconds": 3}, "purgeMode": mode}
     await running(

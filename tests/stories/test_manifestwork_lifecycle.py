@@ -6,10 +6,11 @@ import pytest
 
 from harness import manifestworks
 from harness.manifests import config_map, deployment, named
-from harness.manifestworks import Site, both_modes, cel, option, paths, strategy
+from harness.manifestworks import Site, cel, option, paths, strategy
 from harness.observing import event, field, readiness
 from harness.proxied import proxied_members
 from harness.proxy import WRITES, FaultProxy
+from harness.slow import slow_by_pull
 from harness.waiting import eventually
 
 site = manifestworks.site
@@ -36,8 +37,7 @@ async def proxied(site, folder):
         await process.restart()
 
 
-@both_modes
-@pytest.mark.slow_cases("ohio")
+@slow_by_pull("site")
 async def test_a_manifest_dropped_before_the_first_status_goes_and_a_deleted_work_stays_deleted(site, tmp_path):
     x, y = (config_map(name, site.namespace) for name in "xy")
     async with proxied(site, tmp_path) as proxy, site.member.recording("ConfigMap", site.namespace) as seen:
@@ -76,8 +76,7 @@ async def test_a_kill_while_an_object_is_made_anew_leaks_nothing(site, tmp_path)
     assert (await site.names("ConfigMap"), await site.record()) == (set(), None)
 
 
-@both_modes
-@pytest.mark.slow_cases("ohio")
+@slow_by_pull("site")
 async def test_a_restart_at_rest_writes_nothing(site, tmp_path):
     here = site.namespace
     ignoring = strategy("ServerSideApply", ignoreFields=[{"condition": "OnSpokePresent", "jsonPaths": [".data.a"]}])

@@ -8,6 +8,7 @@ import pytest
 from harness.definitions import define, definition, instance
 from harness.manifests import config_map, deployment, named, on, policy
 from harness.observing import binding_condition, caught_up, condition, event, field, fully_applied, works
+from harness.slow import slow_by_pull
 from harness.waiting import eventually
 
 
@@ -177,7 +178,7 @@ async def test_a_refused_secret_shows_no_value(fleet, namespace, member):
     await fleet.hub.delete("wk", namespace, f"karmada-es-{member.name}")
 
 
-@pytest.mark.slow_cases("pull")
+@slow_by_pull("member")
 async def test_adopting_keeps_uids_and_pods_and_hands_control_to_the_hub(fleet, namespace, member):
     home = f"{namespace}-legacy"
     web = deployment("web", home)

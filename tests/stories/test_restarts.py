@@ -12,6 +12,7 @@ from harness.observing import EVERYWHERE, binding_condition, caught_up, event, f
 from harness.overrides import override
 from harness.proxied import proxied_hub, proxied_members
 from harness.proxy import LOOPBACK, WRITES, self_signed
+from harness.slow import slow
 from harness.waiting import eventually
 
 
@@ -34,10 +35,9 @@ async def test_deletions_while_the_control_plane_is_down_are_honoured_on_start(f
     await eventually(lambda: uids(fleet, "ConfigMap", "kept", namespace), equals={"ohio": before["ohio"]})
 
 
-@pytest.mark.slow_cases("others")
 @pytest.mark.parametrize(
     "lists",
-    [["resourcebindings", "deployments"], ["propagationpolicies", "clusters", "works", "configmaps"]],
+    [["resourcebindings", "deployments"], slow(["propagationpolicies", "clusters", "works", "configmaps"])],
     ids=["owners", "others"],
 )
 async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_nothing(fleet, namespace, tmp_path, lists):
@@ -62,8 +62,8 @@ async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_not
             for member in fleet.members.values()
             for kind in ("Deployment", "ConfigMap")
         ]
-        for slow in lists:
-            held = proxy.hold(method="GET", path=rf"/{slow}\?", watch=False)
+        for plural in lists:
+            held = proxy.hold(method="GET", path=rf"/{plural}\?", watch=False)
             starting = asyncio.create_task(proxy.start())
             await held.reached()
             # Every other cache is complete once it is being watched.
@@ -73,10 +73,10 @@ async def test_a_restart_with_a_slow_list_deletes_nothing_and_at_rest_writes_not
             await caught_up(fleet, namespace)
             await fleet.control_plane.stop()
             ours = [each for each in proxy.seen(method=WRITES) if namespace.encode() in each.path.encode() + each.body]
-            assert [each for each in ours if b"marker-" not in each.path.encode() + each.body] == [], slow
+            assert [each for each in ours if b"marker-" not in each.path.encode() + each.body] == [], plural
             # Earlier stories' pods and CRDs may still be going, which rightly shows in a Cluster's status.
             fleet_wide = proxy.seen(method=WRITES, path="/clusters/|/rbac|/customresourcedefinitions|/serviceaccounts")
-            assert [each for each in fleet_wide if not re.search(b"resourceSummary|apiEnable", each.body)] == [], slow
+            assert [each for each in fleet_wide if not re.search(b"resourceSummary|apiEnable", each.body)] == [], plural
             proxy.requests.clear()
 
     changes = [(kind, obj["metadata"]["name"]) for seen in recordings for kind, obj in seen if kind != "ADDED"]
@@ -104,8 +104,7 @@ async def test_after_a_restart_an_edit_does_not_wait_for_the_settled_objects_to_
         await eventually(lambda: paris.get("ConfigMap", "lost", namespace))
 
 
-@pytest.mark.parametrize("killed_after", ["/configmaps/", "/resourcebindings", "/works"])
-@pytest.mark.slow_cases("/configmaps/", "/resourcebindings")
+@pytest.mark.parametrize("killed_after", [slow("/configmaps/"), slow("/resourcebindings"), "/works"])
 async def test_a_kill_just_after_any_write_loses_and_leaks_nothing(fleet, namespace, tmp_path, killed_after):
     stays, goes = config_map("stays", namespace), config_map("goes", namespace)
     async with proxied_hub(fleet, tmp_path) as proxy:

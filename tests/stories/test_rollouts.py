@@ -8,6 +8,7 @@ from harness.manifests import config_map, deployment, named, on, policy, selecto
 from harness.observing import binding_condition, caught_up, event, field, fully_applied, images
 from harness.overrides import override
 from harness.proxied import proxied_hub
+from harness.slow import slow_by_pull
 from harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rollout"
@@ -52,7 +53,7 @@ def rollout(fleet, namespace, *args, **options):
     return fleet.escadre("rollout", *args, "deploy/web", "-n", namespace, **options)
 
 
-@pytest.mark.slow_cases("pull")
+@slow_by_pull("member")
 async def test_a_broken_image_stops_at_the_canary_and_is_rolled_back(fleet, namespace, member):
     await staged(fleet, namespace, canary(member.name), progressDeadlineSeconds=2, onFailure="Rollback")
     async with (

@@ -8,14 +8,14 @@ import pytest
 
 from harness.manifests import deployment, on, policy, weighted
 from harness.observing import caught_up, field, fully_applied, uids
+from harness.slow import slow
 from harness.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PAIR = ("paris", "ohio")
 
 
-@pytest.mark.parametrize(("placement", "each"), [("divided", 1), ("duplicated", 2)])
-@pytest.mark.slow_cases("duplicated-2")
+@pytest.mark.parametrize(("placement", "each"), [("divided", 1), slow("duplicated", 2)])
 async def test_helm_installs_upgrades_rolls_back_and_uninstalls(fleet, namespace, helm, tmp_path, placement, each):
     async def run(*args):
         process = await asyncio.create_subprocess_exec(

@@ -1,0 +1,11 @@
+"""Cases that only `make test-all` runs."""
+
+import pytest
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def slow_by_pull(fixture):
+    return pytest.mark.parametrize(fixture, ["paris", slow("ohio")], ids=["push", "pull"], indirect=True)
