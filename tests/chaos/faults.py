@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import asynccontextmanager
 
 from harness.fleet import Process
 
@@ -11,9 +12,9 @@ BRIEF = "--lease-duration=4"
 class Faults:
     def __init__(self, fleet, dice, proxies, kubeconfig):
         self.fleet, self.dice, self.proxies = fleet, dice, proxies
-        planes = fleet.control_plane, Process(fleet.sandbox, "control-plane-2")
+        self._planes = fleet.control_plane, Process(fleet.sandbox, "control-plane-2")
         agents = fleet.agents["ohio"], Process(fleet.sandbox, "ohio-second-agent", "ohio")
-        self.processes = dict.fromkeys(planes, kubeconfig) | dict.fromkeys(agents)
+        self.processes = dict.fromkeys(self._planes, kubeconfig) | dict.fromkeys(agents)
         self._restarts_left = 2
 
     async def act(self):
@@ -36,6 +37,18 @@ class Faults:
     async def pause(self, process):
         if process.pid:
             os.kill(process.pid, signal.SIGSTOP)
+
+    @asynccontextmanager
+    async def superseded(self):
+        """Both control planes sleep, while a third takes their place."""
+        successor = Process(self.fleet.sandbox, "control-plane-3")
+        for process in self._planes:
+            await self.pause(process)
+        try:
+            await successor.start(BRIEF)
+            yield
+        finally:
+            await successor.stop()
 
     async def disturb(self, proxy, how):
         times = self.dice.choice([1, 5, None])

@@ -12,7 +12,8 @@ from chaos.faults import Faults
 from chaos.history import History
 from chaos.users import ANCHORS, MOVERS, Users
 from escadre.dialects.objects import dig
-from harness.observing import EVERYWHERE, binding_condition, caught_up, condition, field, ready_addresses
+from harness.manifests import config_map, on, policy
+from harness.observing import EVERYWHERE, binding_condition, caught_up, condition, event, field, ready_addresses
 from harness.proxied import proxied_hub, proxied_members
 from harness.proxy import WRITES
 from harness.waiting import eventually
@@ -94,6 +95,31 @@ class Run:
             if "deletionTimestamp" in obj["metadata"]
             or dig(obj, "metadata", "annotations", "resourcebinding.karmada.io/name") not in {None, *bindings}
         ]
+
+    async def check_late_writes(self):
+        """An update and a create reach a member after their sender was paused and replaced."""
+        fleet, namespace, (_, proxy) = self.fleet, self.namespace, self.faults.proxies
+        tokyo, late = fleet.members["tokyo"], config_map("late", namespace)
+        updates = {"method": WRITES, "path": f"/{namespace}/configmaps/anchor"}
+        proxy.requests.clear()
+        update = proxy.hold(**updates, times=1)
+        await self.users.edit("anchor")
+        await update.reached()
+        create = proxy.hold(method=WRITES, path=f"/{namespace}/configmaps", times=1)
+        await fleet.hub.apply(late, policy("late", namespace, late, placement=on("tokyo")))
+        await create.reached()
+
+        async with self.faults.superseded():
+            await fleet.hub.delete("ConfigMap", "late", namespace)
+            await self.users.edit("anchor")
+            await eventually(lambda: fleet.hub.get("rb", "late-configmap", namespace), equals=None)
+            await eventually(self.differences, equals=[], timeout=120)
+            proxy.clear()
+            assert await eventually(lambda: proxy.seen(**updates)[0].status) == 409
+            await event(fleet, "karmada-es-tokyo", "OrphanedObject", f"{namespace}/late")
+        await self.settle()
+        assert await fleet.holders("ConfigMap", "late", namespace) == {"tokyo"}
+        await tokyo.delete("ConfigMap", "late", namespace)
 
     def check_history(self):
         for (cluster, kind), history in self.histories.items():
@@ -189,6 +215,7 @@ async def test_the_fleet_ends_up_as_asked_and_nothing_wanted_was_ever_lost(fleet
             if run.users.dice.random() < 0.6:
                 print(await run.faults.act())
         await run.settle()
+        await run.check_late_writes()
         run.check_history()
         await run.check_silence()
 
