@@ -148,8 +148,27 @@ class Run:
                     states = self.histories[share["name"], "Deployment"].candidates_at(name, version)
                     held = [obj and (image_of(obj), dig(obj, "spec", "replicas")) for obj in states]
                     assert None in held or (image, share["replicas"]) in held, (
-                        f"{name} was not {image} on {share} at {version}: {held}"
+                        f"{name} was not {image} on {share} at {version}:\n{self.timeline(name, share['name'])}"
                     )
+
+    def timeline(self, name, cluster):
+        """The binding, the Work and the copy, in the order in which they changed."""
+        places = {
+            ("hub", "rb"): lambda obj: (obj["spec"].get("clusters"), dig(condition(obj, "FullyApplied"), "status")),
+            ("hub", "wk"): lambda obj: (
+                [(image_of(each), dig(each, "spec", "replicas")) for each in obj["spec"]["workload"]["manifests"]],
+                dig(condition(obj, "Applied"), "status"),
+            ),
+            (cluster, "Deployment"): lambda obj: (image_of(obj), obj["spec"]["replicas"]),
+        }
+        lines = [
+            (version, key, obj and (obj["metadata"]["generation"], *summary(obj)))
+            for place, summary in places.items()
+            for key, moments in self.histories[place].of.items()
+            if name in (key, key.rpartition("-")[0]) and not key.endswith("-configmap")
+            for version, obj, _ in moments
+        ]
+        return "\n".join(map(str, sorted(lines, key=lambda line: line[0])))
 
     def check_stages(self):
         canary = self.histories["paris", "Deployment"].of["staged"]
