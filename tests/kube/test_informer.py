@@ -250,3 +250,39 @@ async def test_caches_share_informers_and_can_keep_metadata_only(admin, space):
             task.cancel()
     assert {(obj["kind"], *sorted(obj)) for obj in slim.all()} == {("ConfigMap", "apiVersion", "kind", "metadata")}
     assert slim.get(Key(space, "a"))
+
+
+@pytest.mark.parametrize("write", ["create", "patch", "delete"])
+async def test_a_write_whose_reply_is_lost_leaves_its_key_in_doubt_until_it_is_read(admin, space, proxy, follow, write):
+    stored = (await admin.create(CONFIG_MAPS, item(space, "old")))["metadata"]
+    informer, _ = await follow()
+    key = Key(space, "new" if write == "create" else "old")
+    with pytest.raises(Conflict):
+        await informer.patch(Key(space, "old"), change("2"), version="1")
+    assert not informer.in_doubt(Key(space, "old"))
+
+    proxy.stall(watch=True)
+    proxy.drop_reply()
+    writes = {
+        "create": lambda: informer.create(item(space, "new")),
+        "patch": lambda: informer.patch(key, change("2")),
+        "delete": lambda: informer.delete(key, uid=stored["uid"], version=stored["resourceVersion"]),
+    }
+    with pytest.raises(Unreachable):
+        await writes[write]()
+    assert informer.in_doubt(key)
+    assert await informer.fetch(key) == informer.get(key) == {"create": "new=1", "patch": "old=2"}.get(write)
+    assert not informer.in_doubt(key)
+
+
+@pytest.mark.parametrize("fault", ["stall", "cut"])
+async def test_a_refresh_gives_the_present_whatever_ails_the_watch(admin, space, proxy, follow, fault):
+    informer, _ = await follow()
+    await eventually(lambda: proxy.seen(watch=True))
+    rule = getattr(proxy, fault)(watch=True)
+    await admin.create(CONFIG_MAPS, item(space, "missed"))
+    await asyncio.wait_for(asyncio.gather(informer.refresh(), informer.refresh()), 30)
+    assert informer.all() == ["missed=1"]
+    rule.release()
+    await informer.refresh()
+    await catch_up(admin, informer, space)

@@ -75,6 +75,30 @@ async def test_members_are_shared_and_a_survivor_takes_over_after_sigterm_and_af
     await caught_up(fleet, namespace)
 
 
+async def test_a_survivor_whose_watch_is_behind_takes_over_from_the_present(fleet, namespace, second, tmp_path):
+    paint = config_map("paint", namespace, colour="red")
+
+    async def colours():
+        members = fleet.members.values()
+        return {await field(member, "ConfigMap", "paint", namespace, "data", "colour") for member in members}
+
+    await fleet.hub.apply(paint, policy("paint", namespace, paint, placement=on("paris", "tokyo", "ohio")))
+    await fully_applied(fleet, "paint-configmap", namespace)
+    async with FaultProxy(fleet.hub.client.endpoint) as proxy:
+        await second.start(kubeconfig=proxy.kubeconfig(tmp_path / "proxied.kubeconfig"))
+        await eventually(lambda: proxy.seen(watch=True, path="/works"))
+        proxy.hold(watch=True, path="/works")
+        await fleet.hub.apply(config_map("paint", namespace, colour="blue"))
+        await eventually(
+            lambda: field(fleet.members["ohio"], "ConfigMap", "paint", namespace, "data", "colour"), equals="blue"
+        )
+        await fleet.control_plane.stop()
+        await eventually(colours, equals={"blue"})
+        await fleet.hub.apply(paint)
+        await eventually(colours, equals={"red"})
+        await second.stop()
+
+
 @pytest.mark.slow
 async def test_a_paused_process_that_wakes_up_undoes_nothing(fleet, namespace, second):
     first = fleet.control_plane

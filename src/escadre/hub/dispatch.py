@@ -42,6 +42,9 @@ class Dispatcher:
 
     async def dispatch(self, binding: Binding, template: Object | None, staging: Staging | None) -> Pass:
         hub, result = self._hub, Pass()
+        for work in hub.works.lookup("binding", binding.key):
+            if hub.works.in_doubt(work.key):
+                await hub.works.fetch(work.key)
         works = hub.works_of(binding.key)
         purged = {task.from_cluster for task in binding.spec.graceful_eviction_tasks if purges_first(task)}
         targets = sorted(target_clusters(binding.spec))

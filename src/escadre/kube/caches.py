@@ -29,6 +29,9 @@ class Caches:
     def all(self) -> list[Informer[Any]]:
         return list(self._informers.values())
 
+    async def refresh(self) -> None:
+        await asyncio.gather(*(informer.refresh() for informer in self.all()))
+
     def raw(
         self,
         resource: Resource,

@@ -3,13 +3,14 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 import msgspec
 import structlog
 
-from escadre.dialects.objects import Key, Object, Resource
+from escadre.dialects.objects import Key, Object, Resource, key_of
 from escadre.kube.builtin import NAMESPACES
 from escadre.kube.client import Client, Patch
 from escadre.kube.decoding import TooDeep, decode
@@ -63,6 +64,9 @@ class Informer(Generic[T]):
         self._synced = asyncio.Event()
         self._tried = asyncio.Event()
         self._version = ""  # to resume from; empty when a list is due
+        self._doubts: set[Key] = set()
+        self._refreshes: list[asyncio.Event] = []  # each waits for a list that has yet to begin
+        self._interruption: asyncio.Timeout | None = None
 
     @property
     def synced(self) -> bool:
@@ -75,6 +79,28 @@ class Informer(Generic[T]):
     async def wait_tried(self) -> None:
         """Until it is synced, or has an `error`."""
         await self._tried.wait()
+
+    async def refresh(self) -> None:
+        """List anew, and wait for it. A watch gives no sign of how far behind it is."""
+        self._refreshes.append(done := asyncio.Event())
+        if self._interruption and not self._interruption.expired():
+            self._interruption.reschedule(0)
+        await done.wait()
+
+    def in_doubt(self, key: Key) -> bool:
+        """Whether a write may have landed unseen. Fetch before concluding that the object needs no change."""
+        return key in self._doubts
+
+    @contextmanager
+    def writing(self, key: Key) -> Iterator[None]:
+        """Surrounds a write whose reply is then remembered."""
+        try:
+            yield
+        except (Unreachable, ApiError) as error:
+            if isinstance(error, Unreachable) or error.code >= 500:
+                self._doubts.add(key)
+            raise
+        self._doubts.discard(key)
 
     @property
     def unreadable(self) -> Mapping[Key, Unreadable]:
@@ -116,7 +142,8 @@ class Informer(Generic[T]):
         return self._store.remember(obj, selected=self._covers(obj), deleted=deleted)
 
     async def create(self, obj: Object) -> T:
-        return self.remember(await self.client.create(self.resource, obj))
+        with self.writing(key_of(obj)):
+            return self.remember(await self.client.create(self.resource, obj))
 
     async def patch(
         self, key: Key, patch: Patch, *, version: str = "", subresource: str = "", background: bool = False
@@ -126,9 +153,10 @@ class Informer(Generic[T]):
             patch = [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         elif version and not isinstance(patch, list):
             patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
-        return self.remember(
-            await self.client.patch(self.resource, key, patch, subresource=subresource, background=background)
-        )
+        with self.writing(key):
+            return self.remember(
+                await self.client.patch(self.resource, key, patch, subresource=subresource, background=background)
+            )
 
     async def put_status(self, metadata: Object, status: Object) -> T:
         """Guarded by the metadata's version, and in the background. For a custom kind: the spec need not be sent,
@@ -140,11 +168,13 @@ class Informer(Generic[T]):
             "metadata": metadata,
             "status": status,
         }
-        return self.remember(await self.client.update(self.resource, obj, subresource="status", background=True))
+        with self.writing(key_of(obj)):
+            return self.remember(await self.client.update(self.resource, obj, subresource="status", background=True))
 
     async def delete(self, key: Key, *, uid: str, version: str) -> None:
         """An absent object is no error. One with finalizers stays in the cache, as deleting."""
-        reply = await self.client.delete(self.resource, key, uid=uid, version=version)
+        with self.writing(key):
+            reply = await self.client.delete(self.resource, key, uid=uid, version=version)
         if reply is not None and "deletionTimestamp" in reply.get("metadata", ()):
             self.remember(reply)
         else:
@@ -158,11 +188,23 @@ class Informer(Generic[T]):
         except NotFound as error:
             if error.details.get("name"):  # else it is the kind that is missing, which says nothing of the object
                 self._store.forget(key, uid)
+                self._doubts.discard(key)
             return None
+        self._doubts.discard(key)
         return self._store.remember(obj, selected=self._covers(obj), deleted=False)
 
     async def run(self) -> None:
         """Keep the cache current until cancelled. Failures show in `error`, and are retried."""
+        while True:
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._interruption:
+                        await self._follow()
+            finally:
+                self._interruption = None
+            self._version = ""
+
+    async def _follow(self) -> None:
         delay, last_failure = _FIRST_DELAY, 0.0
         server = self.client.endpoint.server
         while True:
@@ -192,7 +234,7 @@ class Informer(Generic[T]):
 
     async def _list(self) -> None:
         snapshot: Snapshot[T] = {}
-        version = ""
+        version, refreshes, doubts = "", self._refreshes.copy(), self._doubts.copy()
         self._store.begin_list()
         async for page in self.client.pages(
             self.resource, self._namespace, labels=self._labels, fields=self._fields, metadata_only=self._metadata_only
@@ -206,6 +248,10 @@ class Informer(Generic[T]):
         self._synced.set()
         self._tried.set()
         self._store.finish_list(snapshot, version)
+        self._doubts -= doubts
+        for done in refreshes:
+            self._refreshes.remove(done)
+            done.set()
 
     async def _watch(self) -> None:
         began, from_version = time.monotonic(), self._version

@@ -114,7 +114,8 @@ class Engine:
         ref, fingerprint = ref_of(desired), annotations_of(desired)[DIGEST]
         informer = self.watches.of(resource)
         live = informer.get(ref.key)
-        if not informer.synced or (live is None and (not create or ref.identity in self._occupied)):
+        unsure = not informer.synced or informer.in_doubt(ref.key)
+        if unsure or (live is None and (not create or ref.identity in self._occupied)):
             live = await self._read(resource, ref.key)
         races = 0
         while True:
@@ -232,7 +233,8 @@ class Engine:
 
     async def _create(self, informer: Informer[Live], desired: Object, owner: Owner) -> Change:
         # Unlike an apply, a create cannot adopt a stranger, so it needs no read before it.
-        reply = await self.client.create(informer.resource, desired)
+        with informer.writing(ref_of(desired).key):
+            reply = await self.client.create(informer.resource, desired)
         self._occupied.discard(ref_of(desired).identity)
         live = self._hold(informer, reply, owner)
         if drifted(desired, reply):
@@ -269,7 +271,8 @@ class Engine:
         metadata = {**wanted["metadata"], "uid": live.uid, "resourceVersion": version}
         metadata.pop("managedFields", None)
         try:
-            reply = await self.client.apply(resource, {**wanted, "metadata": metadata}, manager=MANAGER)
+            with informer.writing(key):
+                reply = await self.client.apply(resource, {**wanted, "metadata": metadata}, manager=MANAGER)
         except Invalid as error:
             if any(cause.get("field") == "metadata.uid" for cause in error.details.get("causes") or ()):
                 raise Conflict(409, "Conflict", "the object was replaced while it was being updated") from None

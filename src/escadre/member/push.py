@@ -91,7 +91,9 @@ class PushMembers:
         self._turns = listing_turns()
         self._secrets: dict[str, _SecretWatch] = {}
         self._running: dict[str, _Running] = {}
+        self._served_elsewhere: set[str] = set()
         self._queue = Controller("push-members", self._reconcile)
+        self._takeovers = Controller("takeovers", self._take_over, workers=1)
 
     async def run(self) -> None:
         index_works(self._works)
@@ -100,6 +102,7 @@ class PushMembers:
         self._clusters.subscribe(self._cluster_changed)
         self._works.subscribe(self._work_changed)
         async with self._tasks:
+            self._tasks.create_task(self._takeovers.run())
             await self._queue.run()
 
     def reshare(self) -> None:
@@ -119,6 +122,13 @@ class PushMembers:
         if cluster is None or cluster.spec.sync_mode != "Push" or not self._is_ours(name):
             await self._stop(name)
             self._watch_secret(name, None)
+            if cluster is None:
+                self._served_elsewhere.discard(name)
+            else:
+                self._served_elsewhere.add(name)
+            return
+        if name in self._served_elsewhere:
+            self._takeovers.add(None)
             return
         try:
             self._require_unique(cluster)
@@ -132,6 +142,15 @@ class PushMembers:
                     if work.deleting:
                         await let_go(self._works, work)
             self._queue.add_after(name, self._settings.status_interval)
+
+    async def _take_over(self, _: None) -> None:
+        """From an old Work, a member would be put back to what its former server has already replaced."""
+        pushed = {cluster.metadata.name for cluster in self._clusters.all() if cluster.spec.sync_mode == "Push"}
+        if names := set(filter(self._is_ours, self._served_elsewhere & pushed)):
+            await asyncio.gather(self._clusters.refresh(), self._works.refresh())
+            self._served_elsewhere -= names
+            for name in names:
+                self._queue.add(name)
 
     def _require_unique(self, cluster: Cluster) -> None:
         twins = [other for other in self._clusters.all() if cluster.spec.id and other.spec.id == cluster.spec.id]

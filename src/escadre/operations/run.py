@@ -73,6 +73,7 @@ async def _serve(
     if hub is None:
         process.standing_by("control plane running")
         await leases.acquire(LEADER_LEASE.name)
+        await caches.refresh()  # they may lack the former leader's last writes
         hub = Hub(caches, tasks, interpreters, recorder, settings.hub)
     await start_reconcilers(hub, tasks)
     process.working("control plane running", hub=client.endpoint.server, clusters=len(hub.clusters.all()))

@@ -26,14 +26,15 @@ class Objects:
 
     async def write(self, place: Place, write: Write, settings: ServerSideApply, record: Record) -> Object:
         try:
-            match write.verb:
-                case "create":
-                    reply = await self.client.create(place.resource, write.obj)
-                case "update":
-                    reply = await self.client.update(place.resource, write.obj)
-                case "apply":
-                    manager, force = settings.field_manager, settings.force
-                    reply = await self.client.apply(place.resource, write.obj, manager=manager, force=force)
+            with self.sightings.writing(place):
+                match write.verb:
+                    case "create":
+                        reply = await self.client.create(place.resource, write.obj)
+                    case "update":
+                        reply = await self.client.update(place.resource, write.obj)
+                    case "apply":
+                        manager, force = settings.field_manager, settings.force
+                        reply = await self.client.apply(place.resource, write.obj, manager=manager, force=force)
         except Invalid as error:
             causes = error.details.get("causes") or ()
             if any(cause.get("field") == "metadata.uid" for cause in causes):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -93,7 +93,7 @@ class Sightings:
             with suppress(TimeoutError):
                 async with asyncio.timeout(watch.started + _FIRST_LIST_SECONDS - time.monotonic()):
                     await informer.wait_synced()
-        if not informer.synced or informer.error or place.key in informer.unreadable:
+        if not informer.synced or informer.error or place.key in informer.unreadable or informer.in_doubt(place.key):
             return None
         return sighting.version if (sighting := informer.get(place.key)) else ""
 
@@ -107,6 +107,8 @@ class Sightings:
 
     async def fetch(self, place: Place) -> Object | None:
         """The member's own word."""
+        if (watch := self._covering.get(place)) and watch.informer.in_doubt(place.key):
+            await watch.informer.fetch(place.key)
         try:
             return self.remember(place, await self._client.get(*place))
         except NotFound as error:
@@ -115,6 +117,10 @@ class Sightings:
         if (watch := self._covering.get(place)) and watch.informer.get(place.key):
             await watch.informer.fetch(place.key)
         return None
+
+    def writing(self, place: Place) -> AbstractContextManager[None]:
+        watch = self._covering.get(place)
+        return watch.informer.writing(place.key) if watch else nullcontext()
 
     def remember(self, place: Place, obj: Object) -> Object:
         if watch := self._covering.get(place):

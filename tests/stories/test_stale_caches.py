@@ -1,0 +1,62 @@
+"""A cache that has missed a change is not taken for the truth, even when it shows just what is wanted."""
+
+from harness.manifests import config_map, on, policy
+from harness.observing import field, fully_applied
+from harness.proxied import proxied_hub, proxied_members
+from harness.proxy import WRITES
+from harness.waiting import eventually
+
+
+async def paint(fleet, namespace, colour, cluster):
+    obj = config_map("paint", namespace, colour=colour)
+    await fleet.hub.apply(obj, policy("paint", namespace, obj, placement=on(cluster)))
+
+
+async def turns(fleet, namespace, colour, cluster):
+    member = fleet.members[cluster]
+    await eventually(lambda: field(member, "ConfigMap", "paint", namespace, "data", "colour"), equals=colour)
+
+
+async def undo_an_edit_whose_reply_was_lost(fleet, namespace, cluster, proxy, plural):
+    await paint(fleet, namespace, "red", cluster)
+    await fully_applied(fleet, "paint-configmap", namespace)
+    await eventually(lambda: proxy.seen(watch=True, path=f"/{plural}"))
+    proxy.hold(watch=True, path=f"/{plural}")
+    # On a member, a patch of the field managers may come before the apply.
+    proxy.rewrite(method="PATCH", path="/configmaps/paint(?!.*force=true)")
+    proxy.drop_reply(method="PATCH", path=f"/{plural}/paint", times=1)
+    # A retry would be refused as stale, and so reveal the truth.
+    retries = [proxy.answer(503, method=method, path=f"/{plural}/paint") for method in (WRITES, "GET")]
+    await paint(fleet, namespace, "blue", cluster)
+    await turns(fleet, namespace, "blue", cluster)
+
+    await paint(fleet, namespace, "red", cluster)
+
+    async def wanted():
+        works = await fleet.hub.list("Work", f"karmada-es-{cluster}")
+        manifests = [each for work in works for each in work["spec"]["workload"]["manifests"]]
+        return [each["data"]["colour"] for each in manifests if each["metadata"].get("namespace") == namespace]
+
+    async def followed():
+        template = await field(fleet.hub, "ConfigMap", "paint", namespace, "metadata", "resourceVersion")
+        return template == await field(
+            fleet.hub, "rb", "paint-configmap", namespace, "spec", "resource", "resourceVersion"
+        )
+
+    await eventually(followed)
+    if plural != "works":
+        await eventually(wanted, equals=["red"])
+    for rule in retries:
+        rule.release()
+    await turns(fleet, namespace, "red", cluster)
+
+
+async def test_an_edit_is_undone_although_the_hub_never_confirmed_its_work(fleet, namespace, tmp_path):
+    async with proxied_hub(fleet, tmp_path) as proxy:
+        await proxy.start()
+        await undo_an_edit_whose_reply_was_lost(fleet, namespace, "ohio", proxy, "works")
+
+
+async def test_an_edit_is_undone_although_the_member_never_confirmed_it(fleet, namespace):
+    async with proxied_members(fleet, "paris") as (proxy,):
+        await undo_an_edit_whose_reply_was_lost(fleet, namespace, "paris", proxy, "configmaps")
