@@ -1,10 +1,13 @@
 """A cache that has missed a change is not taken for the truth, even when it shows just what is wanted."""
 
+from harness import manifestworks
 from harness.manifests import config_map, on, policy
 from harness.observing import field, fully_applied
 from harness.proxied import proxied_hub, proxied_members
 from harness.proxy import WRITES
 from harness.waiting import eventually
+
+site = manifestworks.site
 
 
 async def paint(fleet, namespace, colour, cluster):
@@ -26,7 +29,7 @@ async def undo_an_edit_whose_reply_was_lost(fleet, namespace, cluster, proxy, pl
     proxy.rewrite(method="PATCH", path="/configmaps/paint(?!.*force=true)")
     proxy.drop_reply(method="PATCH", path=f"/{plural}/paint", times=1)
     # A retry would be refused as stale, and so reveal the truth.
-    retries = [proxy.answer(503, method=method, path=f"/{plural}/paint") for method in (WRITES, "GET")]
+    retries = proxy.answer(503, method=(*WRITES, "GET"), path=f"/{plural}/paint")
     await paint(fleet, namespace, "blue", cluster)
     await turns(fleet, namespace, "blue", cluster)
 
@@ -46,8 +49,7 @@ async def undo_an_edit_whose_reply_was_lost(fleet, namespace, cluster, proxy, pl
     await eventually(followed)
     if plural != "works":
         await eventually(wanted, equals=["red"])
-    for rule in retries:
-        rule.release()
+    retries.release()
     await turns(fleet, namespace, "red", cluster)
 
 
@@ -60,3 +62,18 @@ async def test_an_edit_is_undone_although_the_hub_never_confirmed_its_work(fleet
 async def test_an_edit_is_undone_although_the_member_never_confirmed_it(fleet, namespace):
     async with proxied_members(fleet, "paris") as (proxy,):
         await undo_an_edit_whose_reply_was_lost(fleet, namespace, "paris", proxy, "configmaps")
+
+
+async def test_a_manifest_works_edit_is_undone_although_the_member_never_confirmed_it(fleet, namespace, site):
+    red, blue = (config_map("paint", namespace, colour=colour) for colour in ("red", "blue"))
+    async with proxied_members(fleet, "paris") as (proxy,):
+        await site.deliver(red)
+        await eventually(lambda: proxy.seen(watch=True, path=f"/{namespace}/configmaps"))
+        proxy.hold(watch=True, path="/configmaps")
+        proxy.drop_reply(method="PUT", path="/configmaps/paint", times=1)
+        retries = proxy.answer(503, path="/configmaps/paint", method=(*WRITES, "GET"))
+        await site.deliver(blue, applied="False")
+        await turns(fleet, namespace, "blue", "paris")
+        await site.deliver(red, applied="False")
+        retries.release()
+        await turns(fleet, namespace, "red", "paris")
