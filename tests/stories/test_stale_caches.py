@@ -2,7 +2,7 @@
 
 from harness import manifestworks
 from harness.manifests import config_map, on, policy
-from harness.observing import field, fully_applied
+from harness.observing import field, fully_applied, works
 from harness.proxied import proxied_hub, proxied_members
 from harness.proxy import WRITES
 from harness.waiting import eventually
@@ -36,9 +36,8 @@ async def undo_an_edit_whose_reply_was_lost(fleet, namespace, cluster, proxy, pl
     await paint(fleet, namespace, "red", cluster)
 
     async def wanted():
-        works = await fleet.hub.list("Work", f"karmada-es-{cluster}")
-        manifests = [each for work in works for each in work["spec"]["workload"]["manifests"]]
-        return [each["data"]["colour"] for each in manifests if each["metadata"].get("namespace") == namespace]
+        work = (await works(fleet, "paint-configmap", namespace))[cluster]
+        return [each["data"]["colour"] for each in work["spec"]["workload"]["manifests"]]
 
     async def followed():
         template = await field(fleet.hub, "ConfigMap", "paint", namespace, "metadata", "resourceVersion")

@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import msgspec
@@ -197,12 +197,12 @@ class Informer(Generic[T]):
         """Keep the cache current until cancelled. Failures show in `error`, and are retried."""
         while True:
             try:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(None) as self._interruption:
-                        await self._follow()
+                async with asyncio.timeout(None) as self._interruption:
+                    await self._follow()
+            except TimeoutError:  # `refresh` asked for a list
+                self._version = ""
             finally:
                 self._interruption = None
-            self._version = ""
 
     async def _follow(self) -> None:
         delay, last_failure = _FIRST_DELAY, 0.0
