@@ -19,9 +19,6 @@ from escadre.kube.errors import KubeError, Unreachable, Untrusted
 from escadre.kube.http_pool import CONNECT_TIMEOUT, HTTP_ERRORS, HttpPool, Reply, keep_last_bytes
 from escadre.outbound import ClientContext, environment_proxy, tls_context
 
-# Well below the idle limits of API servers (90 s) and load balancers (60 s and up), so that we hang up first
-# and a write, which cannot be replayed, does not meet a connection that is being closed.
-_IDLE_SECONDS = 25
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}  # names differ by system
 
 
@@ -32,7 +29,7 @@ class _WholeResponse(aiohttp.ClientResponse):
 
 
 class Connections:
-    """The connection pools to one server. A watch takes over its list's connection, but a probe has one of its own."""
+    """The connection pools to one server. Watches share the pool of requests, but a probe has its own."""
 
     def __init__(self, endpoint: Endpoint, identity: ClientIdentity) -> None:
         self.endpoint = endpoint
@@ -112,7 +109,7 @@ class Connections:
         return Unreachable(f"Cannot reach {where}: {why}. Check the address, and that the cluster is running.")
 
     def _pool(self) -> HttpPool:
-        settings: dict[str, Any] = {"ssl": self._tls, "limit": 0, "keepalive_timeout": _IDLE_SECONDS}
+        settings: dict[str, Any] = {"ssl": self._tls, "limit": 0}
         connector: aiohttp.TCPConnector
         if self._proxy and self._proxy.scheme == "socks5":
             from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError

@@ -1,12 +1,14 @@
 """HTTP requests on aiohttp's connections and parser, without its session.
 
 A session would send a PUT or DELETE again when a connection breaks. Its cookies, redirects and tracing are not wanted
-either, and cost CPU on every request.
+either, and cost CPU on every request. The connector only dials: it would use its idle connections in turn, so that a
+trickle of requests would keep all those of a burst open.
 """
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any, Self, cast
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, Self, cast
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -18,18 +20,32 @@ from yarl import URL
 CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 MAX_HEADER_BYTES = 64 << 10  # A token from single sign-on may list hundreds of groups.
 HTTP_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, EOFError)
+# Well below the idle limits of API servers (90 s) and load balancers (60 s and up), so that we hang up first
+# and a write, which cannot be replayed, does not meet a connection that is being closed.
+IDLE_SECONDS = 25.0
+# TLS buffers grow to about 700 KiB and never shrink, so a connection is kept only briefly after a large exchange.
+LARGE_BYTES = 64 << 10
+GROWN_SECONDS = 3.0
 
 
 class Reply:
     """An answer whose body is still to be read. Its connection is used again once all of that has come."""
 
-    def __init__(self, head: RawResponseMessage, content: aiohttp.StreamReader, connection: Connection) -> None:
+    def __init__(
+        self,
+        head: RawResponseMessage,
+        content: aiohttp.StreamReader,
+        connection: Connection,
+        release: Callable[[], None],
+    ) -> None:
         self.status = head.code
         self.headers = head.headers
         self.content = content
         self.connection = connection
+        self._release = release
+        self._released = False
         if head.code != 101:
-            content.on_eof(connection.release)
+            content.on_eof(self._ended)
 
     @property
     def is_whole(self) -> bool:
@@ -43,9 +59,19 @@ class Reply:
         self.close()
 
     def close(self) -> None:
-        self.connection.close()
+        if not self._released:
+            self.connection.close()
         if not self.content.is_eof():  # Its reader would otherwise wait for ever.
             self.content.set_exception(aiohttp.ClientConnectionError("the connection was closed"))
+
+    def _ended(self) -> None:
+        self._released = True
+        self._release()
+
+
+class _Idle(NamedTuple):
+    closing: asyncio.TimerHandle
+    grown_until: float | None  # when it closes, if its buffers have grown
 
 
 class HttpPool:
@@ -53,6 +79,7 @@ class HttpPool:
 
     def __init__(self, connector: aiohttp.BaseConnector, url: str, **options: Any) -> None:
         self.connector = connector
+        self._idle: dict[Connection, _Idle] = {}  # the most recently used last
         self._dial = aiohttp.ClientRequest(
             "GET", URL(url, encoded=True), skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"), **options
         )
@@ -60,10 +87,21 @@ class HttpPool:
         self._root = url if self._dial.proxy and not self._dial.is_ssl() else self._dial.url.raw_path.rstrip("/")
 
     async def request(
-        self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes = b"", *, decompress: bool
+        self,
+        method: str,
+        target: str,
+        headers: Iterable[tuple[str, str]],
+        body: bytes = b"",
+        *,
+        decompress: bool,
+        lasting: bool = False,
     ) -> Reply:
-        """Send it once, with no header added but for the host and the length. `target` is an escaped path and query."""
-        connection = await self.connector.connect(self._dial, [], CONNECT_TIMEOUT)
+        """Send it once, with no header added but for the host and the length. `target` is an escaped path and query.
+
+        A `lasting` request, such as a watch, gets no connection whose buffers have grown.
+        """
+        connection, grown_until = self._take_idle(lasting)
+        connection = connection or await self.connector.connect(self._dial, [], CONNECT_TIMEOUT)
         try:
             protocol = cast(ResponseHandler, connection.protocol)
             keep_last_bytes(connection)
@@ -84,13 +122,45 @@ class HttpPool:
             while True:
                 head, content = await protocol.read()
                 if head.code >= 200 or head.code == 101:
-                    return Reply(head, content, connection)
+                    release = partial(self._release, connection, grown_until, len(body), content)
+                    return Reply(head, content, connection, release)
         except BaseException:
             connection.close()
             raise
 
     async def close(self) -> None:
+        for connection in list(self._idle):
+            self._close_idle(connection)
         await self.connector.close()
+
+    def _take_idle(self, lasting: bool) -> tuple[Connection | None, float | None]:
+        while found := next((c for c in reversed(self._idle) if not (lasting and self._idle[c].grown_until)), None):
+            closing, grown_until = self._idle.pop(found)
+            closing.cancel()
+            if _is_usable(found):
+                return found, grown_until
+            found.close()
+        return None, None
+
+    def _release(
+        self, connection: Connection, grown_until: float | None, sent: int, content: aiohttp.StreamReader
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        if max(sent, content.total_bytes) > LARGE_BYTES:
+            grown_until = loop.time() + GROWN_SECONDS
+        seconds = grown_until - loop.time() if grown_until else IDLE_SECONDS
+        if seconds > 0 and _is_usable(connection):
+            self._idle[connection] = _Idle(loop.call_later(seconds, self._close_idle, connection), grown_until)
+        else:
+            connection.close()
+
+    def _close_idle(self, connection: Connection) -> None:
+        self._idle.pop(connection).closing.cancel()
+        connection.close()
+
+
+def _is_usable(connection: Connection) -> bool:
+    return not (connection.closed or cast(ResponseHandler, connection.protocol).should_close)
 
 
 def is_broken(error: Exception) -> bool:

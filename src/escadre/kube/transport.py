@@ -93,8 +93,8 @@ class Transport:
             pool = connections.probes if probe else connections.requests
             try:
                 async with asyncio.timeout(_REQUEST_SECONDS):
-                    sent = {"Accept-Encoding": "gzip", **headers}.items()
-                    response = await pool.request(method, target, (*self._headers, *sent), body or b"", decompress=True)
+                    sent = *self._headers, *{"Accept-Encoding": "gzip", **headers}.items()
+                    response = await pool.request(method, target, sent, body or b"", decompress=True, lasting=watch)
                     if watch and response.status == 200:
                         if connections.retired:  # The connections were replaced just as the answer came.
                             response.close()
