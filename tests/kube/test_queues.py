@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import selectors
 import time
+from collections import Counter
+from functools import partial
 
 import pytest
 from structlog.testing import capture_logs
@@ -282,3 +284,42 @@ def test_costly_routine_work_gives_way_to_urgent_work_for_a_bounded_time(spent, 
         return asyncio.get_running_loop().time()
 
     assert simulate(story) == pytest.approx(paused)
+
+
+def busy_queues(seconds_by_queue, keys):
+    """For each queue of 8 workers, the time at which each of its keys starts."""
+    starts = [[] for _ in seconds_by_queue]
+
+    async def story():
+        async def reconcile(number, key):
+            starts[number].append(round(asyncio.get_running_loop().time()))
+            await asyncio.sleep(seconds_by_queue[number])
+
+        queues = [Controller("work", partial(reconcile, number), workers=8) for number in range(len(starts))]
+        for queue, key in itertools.product(queues, range(keys)):
+            queue.add(key)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(queue.run() for queue in queues)), 100)
+
+    simulate(story)
+    return starts
+
+
+@pytest.mark.parametrize("members", [1, 16])
+def test_a_few_busy_members_use_all_their_workers(members):
+    assert busy_queues([1] * members, 16) == [[0] * 8 + [1] * 8] * members
+
+
+def test_a_hundred_busy_members_use_few_workers_each_and_all_finish():
+    starts = busy_queues([1] * 100, 16)
+    assert all(len(each) == 16 for each in starts)
+    assert max(Counter(itertools.chain(*starts)).values()) <= turns.CROWD + 100 * turns.WORKERS_IN_A_CROWD < 100 * 8
+
+
+def test_members_that_hang_never_stop_another():
+    assert busy_queues([1000] * 40 + [1], 8)[-1] == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_keys_that_hang_hold_up_no_other_once_the_crowd_has_gone():
+    first, second, *rest = busy_queues([1] * 40 + [1000], 8)[-1]
+    assert (first, second) == (0, 0) and len(rest) == 6 and 0 < min(rest) <= max(rest) < 5

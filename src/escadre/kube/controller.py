@@ -100,7 +100,7 @@ class _Failing(NamedTuple):
 _Place = tuple[int, int]  # (-priority, turn)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Tenant(Generic[K]):
     """One namespace's part of a queue. Keys that have no namespace share one."""
 
@@ -118,6 +118,7 @@ class Controller(Generic[K]):
 
     A key added while it is being worked on runs once more afterwards. Namespaces take turns, and neither the backlog,
     the failures nor the slow keys of one hold up another: each may use `workers`, and a quarter as many are spare.
+    Queues that have one name form a `turns.Crowd`.
     """
 
     def __init__(self, name: str, reconcile: Callable[[K], Awaitable[None]], *, workers: int = 4) -> None:
@@ -134,6 +135,7 @@ class Controller(Generic[K]):
         self._routine = asyncio.Semaphore(0)  # counts those that have yet to get a turn
         self._timers: dict[K, tuple[float, asyncio.TimerHandle]] = {}
         self._failing: dict[K, _Failing] = {}
+        self._crowd = turns.Crowd()  # the shared one once it runs
         self._last_namespace: str | None = None
         self._shared_at = -math.inf  # when a key last followed one of another namespace
 
@@ -168,6 +170,7 @@ class Controller(Generic[K]):
 
     async def run(self) -> None:
         _RUNNING.add(self)
+        self._crowd = turns.crowd(self.name)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._admit_routine(), name=self.name)
@@ -193,12 +196,16 @@ class Controller(Generic[K]):
         heap = tenant.heap
         while heap and self._due.get(heap[0][1]) != heap[0][0]:
             heapq.heappop(heap)
-        if not heap or tenant.rest or tenant.running >= self._workers:
+        if not heap or tenant.rest or self._is_full(tenant):
             tenant.place = None
         elif tenant.place is None or heap[0][0][0] < tenant.place[0]:
             tenant.place = heap[0][0][0], next(self._turns)
             heapq.heappush(self._ready, (tenant.place, tenant))
             (self._routine if tenant.place[0] > 0 else self._wake).release()
+
+    def _is_full(self, tenant: _Tenant[K]) -> bool:
+        running = tenant.running
+        return running >= self._workers or self._crowd.holds_back(tenant, running, partial(self._offer, tenant))
 
     async def _admit_routine(self) -> None:
         """A key below priority 0 waits for its turn without a worker, which an urgent key may need meanwhile."""
@@ -222,6 +229,7 @@ class Controller(Generic[K]):
             self._running.add(key)
             tenant.place = None
             tenant.running += 1
+            self._crowd.enter()
             self._offer(tenant)
             try:
                 await self._attempt(tenant, key, priority=-place[0])
@@ -230,6 +238,7 @@ class Controller(Generic[K]):
                 tenant.running -= 1
                 if key in self._due:
                     self._push(key)
+                self._crowd.leave()
                 self._offer(tenant)
                 self._forget_if_idle(tenant)
             # A run of keys with nothing to write must not keep watches and replies waiting.

@@ -2,18 +2,43 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 from weakref import WeakKeyDictionary
 
 _GIVE_WAY = 4  # While anything urgent is under way, costly routine work gets a fifth of the time.
 _LONGEST_PAUSE_SECONDS = 1.0
+CROWD = 128  # More requests at once than these only wait for the event loop, and each holds a connection.
+WORKERS_IN_A_CROWD = 2
+
+
+class Crowd:
+    """The queues that do one job for different members. While they run `CROWD` keys together, each uses few workers."""
+
+    def __init__(self) -> None:
+        self._running = 0
+        self._held_back: dict[Hashable, Callable[[], None]] = {}
+
+    def holds_back(self, who: Hashable, running: int, resume: Callable[[], None]) -> bool:
+        """Whether one that runs this many keys must start no other. If so, `resume` is called once there is room."""
+        if held := running >= WORKERS_IN_A_CROWD and self._running >= CROWD:
+            self._held_back[who] = resume
+        return held
+
+    def enter(self) -> None:
+        self._running += 1
+
+    def leave(self) -> None:
+        self._running -= 1
+        while self._held_back and self._running < CROWD:
+            self._held_back.popitem()[1]()
 
 
 class _Turns:
     def __init__(self) -> None:
         self.lines = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self.crowds = defaultdict[str, Crowd](Crowd)
         self.owed = 0.0
         self.urgent = 0
         self.calm = asyncio.Event()
@@ -25,6 +50,10 @@ _OF_LOOP: WeakKeyDictionary[asyncio.AbstractEventLoop, _Turns] = WeakKeyDictiona
 def _turns() -> _Turns:
     loop = asyncio.get_running_loop()
     return _OF_LOOP.get(loop) or _OF_LOOP.setdefault(loop, _Turns())
+
+
+def crowd(job: str) -> Crowd:
+    return _turns().crowds[job]
 
 
 @contextmanager
