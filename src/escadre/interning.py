@@ -35,6 +35,11 @@ class Pool:
         known: H | None = self._values.get(value)
         return self._add(value, value, len(value)) if known is None else known
 
+    def known(self, value: str) -> str:
+        """The pool's copy if it has one. A text that may be the only one of its kind is not worth an entry."""
+        known: str = self._values.get(value, value)
+        return known
+
     def texts(self, pairs: Mapping[str, str]) -> dict[str, str]:
         return {self.text(key): self.text(value) for key, value in pairs.items()}
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -91,6 +92,7 @@ def api_version_of(group: str, version: str) -> str:
     return f"{group}/{version}" if group else version
 
 
+@lru_cache(maxsize=128)  # Each Identity would otherwise keep a copy of its own.
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 

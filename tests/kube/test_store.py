@@ -98,3 +98,17 @@ def test_a_subscriber_to_one_value_of_an_index_hears_what_enters_it_and_what_lea
     unsubscribe()
     store.observe(state(1, 9), deleted=False)
     assert heard == [(None, 3), (3, 4), (6, 7)]
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.none() | st.integers(0, 2))))
+def test_an_index_gives_exactly_the_objects_that_have_a_term_in_the_order_in_which_they_got_it(changes):
+    store, expected = Store("Thing", lambda obj: (obj["metadata"]["name"], obj["term"])), {}
+    store.add_index("term", lambda value: [value[1]])
+    for version, (name, term) in enumerate(changes, start=1):
+        store.observe({"metadata": {"name": name, "resourceVersion": str(version)}, "term": term}, deleted=term is None)
+        if expected.get(name) != term:
+            expected.pop(name, None)
+            expected |= {} if term is None else {name: term}
+        for each in range(3):
+            assert store.lookup("term", each) == [pair for pair in expected.items() if pair[1] == each]
+            assert store.any("term", each) == (each in expected.values())

@@ -83,4 +83,6 @@ class Work(Stored, frozen=True, kw_only=True):
             conditions=tuple(map(POOL.value, self.status.conditions)),
             manifest_statuses=POOL.value(self.status.manifest_statuses),
         )
-        return replace(super().compacted(), spec=replace(self.spec, workload=workload), status=status)
+        work = super().compacted()
+        metadata = replace(work.metadata, annotations=POOL.value(work.metadata.annotations))  # a binding's Works agree
+        return replace(work, metadata=metadata, spec=replace(self.spec, workload=workload), status=status)

@@ -3,6 +3,7 @@
 from escadre.api import marks
 from escadre.builtin import PAYLOAD_FIELDS
 from escadre.decisions.policy_matching import matches
+from escadre.interning import interned
 from escadre.objects import GroupKind, Object, annotations_of, ref_of
 from escadre.pipeline.attachments import possible_parents
 from escadre.pipeline.view import HubView
@@ -34,4 +35,4 @@ def is_wanted(view: HubView, template: Object) -> bool:
 def without_payload(template: Object) -> Object:
     annotations = {key: value for key, value in annotations_of(template).items() if key != marks.LAST_APPLIED}
     rest = {name: part for name, part in template.items() if name not in PAYLOAD_FIELDS}
-    return WithoutPayload(rest, metadata={**template["metadata"], "annotations": annotations})
+    return WithoutPayload(interned(rest | {"metadata": {**template["metadata"], "annotations": annotations}}))

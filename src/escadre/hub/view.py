@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 from escadre.api.binding import Binding
 from escadre.api.cluster import Cluster
 from escadre.api.meta import Condition, Stored, wire
@@ -174,7 +176,7 @@ class LiveView(HubView):
         else:
             raise NotFound(404, "NotFound", f"the hub no longer serves {ref_of(stored)}")
         if stored is None:
-            return _identity(await informer.create({"spec": {}} | wire(wanted) if table.model else wanted))[1]
+            return _identity(await informer.create(_to_create(wanted) if table.model else wanted))[1]
         uid, version = _identity(stored)[0], version or _identity(stored)[1]
         if wanted is None:
             await informer.delete(key, uid=uid, version=version)
@@ -223,6 +225,12 @@ def _identity(obj: Stored | Object) -> tuple[str, str]:
     return obj.metadata.uid, obj.metadata.resource_version
 
 
+def _to_create(obj: Stored) -> Object:
+    """Thousands of writes may wait for the hub at once, so all but the metadata waits as JSON."""
+    parts = msgspec.json.decode(msgspec.json.encode(obj), type=dict[str, msgspec.Raw])
+    return {"spec": {}, **parts, "metadata": msgspec.json.decode(parts["metadata"])}
+
+
 def _patch(write: Write) -> Object | list[Object]:
     stored, wanted = write.stored, write.wanted
     if write.table.model is None:
@@ -233,7 +241,7 @@ def _patch(write: Write) -> Object | list[Object]:
     metadata = wanted.metadata
     return _set(
         {
-            "/spec": wire(wanted.spec),
+            "/spec": wanted.spec,
             "/metadata/labels": metadata.labels,
             "/metadata/annotations": metadata.annotations,
             "/metadata/finalizers": wire(metadata.finalizers),

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 import structlog
 
+from escadre.interning import POOL
 from escadre.kube.errors import Unreadable
 from escadre.objects import Key, Object, key_of
 from escadre.unreadable import explain
@@ -35,6 +36,28 @@ class _Salvaged(Unreadable, Generic[T]):
     def __init__(self, why: str, stand_in: T) -> None:
         super().__init__(why)
         self.stand_in = stand_in
+
+
+class _Index(dict[Hashable, Key | dict[Key, None]]):
+    """The keys that have each term, oldest first. Most terms have one, for which a dict would take 200 bytes more."""
+
+    def keys_of(self, term: Hashable) -> Iterable[Key]:
+        keys = self.get(term, {})
+        return keys if isinstance(keys, dict) else (keys,)
+
+    def add(self, term: Hashable, key: Key) -> None:
+        keys = self.setdefault(term, key)
+        if isinstance(keys, dict):
+            keys[key] = None
+        elif keys != key:
+            self[term] = dict.fromkeys((keys, key))
+
+    def discard(self, term: Hashable, key: Key) -> None:
+        keys = self.get(term)
+        if isinstance(keys, dict):
+            keys.pop(key, None)
+        if keys in (key, {}):
+            del self[term]
 
 
 StandIn = Callable[[Object, str], T]
@@ -72,7 +95,7 @@ class Store(Generic[T]):
         self._absent: dict[Key, _Absence] = {}
         self._position = 0
         self._replied_during_list: set[Key] | None = None
-        self._indexes: dict[str, tuple[Callable[[T], Iterable[Hashable]], dict[Hashable, dict[Key, None]]]] = {}
+        self._indexes: dict[str, tuple[Callable[[T], Iterable[Hashable]], _Index]] = {}
         self._handlers: dict[tuple[str, Hashable] | None, tuple[Handler[T], ...]] = {}  # by index and term, or for all
         self._subscribed_indexes: set[str] = set()
 
@@ -83,12 +106,12 @@ class Store(Generic[T]):
         """Adding the same function under the same name again does nothing."""
         if name in self._indexes and self._indexes[name][0] is terms:
             return
-        self._indexes[name] = (terms, {})
+        self._indexes[name] = (terms, _Index())
         for key, value in self.values.items():
             self._reindex(name, key, None, value)
 
     def lookup(self, name: str, term: Hashable) -> list[T]:
-        return [self.values[key] for key in self._indexes[name][1].get(term, ())]
+        return [self.values[key] for key in self._indexes[name][1].keys_of(term)]
 
     def any(self, name: str, term: Hashable) -> bool:
         return term in self._indexes[name][1]
@@ -239,6 +262,8 @@ class Store(Generic[T]):
         if stamp.version and stamp == known:
             return []
         changes = self._remove(key) if known and known.uid != stamp.uid else []
+        if key not in self._stamps:
+            key = Key(POOL.text(key.namespace), POOL.known(key.name))
         self._stamps[key] = stamp
         was_unreadable = key in self.unreadable
         if isinstance(value, Unreadable):
@@ -273,12 +298,9 @@ class Store(Generic[T]):
         terms, index = self._indexes[name]
         before, after = self._terms(terms, old), self._terms(terms, new)
         for term in before - after:
-            keys = index.get(term, {})
-            keys.pop(key, None)
-            if not keys:
-                index.pop(term, None)
+            index.discard(term, key)
         for term in after - before:
-            index.setdefault(term, {})[key] = None
+            index.add(term, key)
 
     def _terms(self, terms: Callable[[T], Iterable[Hashable]], value: T | None) -> set[Hashable]:
         try:
