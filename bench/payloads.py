@@ -21,10 +21,10 @@ from splitter import NAMESPACE, splitter
 from escadre.api.binding import RESOURCE_BINDINGS
 from escadre.api.policy import PROPAGATION_POLICIES
 from escadre.builtin import CONFIG_MAPS, SECRETS
+from escadre.kube.http_pool import IDLE_SECONDS
 
 KILOBYTES = 100
 UNSELECTED_SECRETS = 600
-IDLE_SECONDS = 55  # A pool looks every 25 s for connections that have been idle for that long.
 
 
 def payload():
@@ -51,7 +51,7 @@ async def main(count, members):
             return resident()
 
         async def at_rest():
-            await asyncio.sleep(IDLE_SECONDS)
+            await asyncio.sleep(IDLE_SECONDS + 2)
             return resident()
 
         async with Sightings([hub], RESOURCE_BINDINGS, NAMESPACE, fully_applied_template) as applied:

@@ -2,11 +2,12 @@
 
     python bench/propagation.py [--count 500] [--samples 40]
 
-Exits 1 if a target is missed.
+The servers are plain ones, without the sandbox's tuning. Exits 1 if a target is missed.
 """
 
 import argparse
 import asyncio
+import os
 import statistics
 import sys
 import time
@@ -29,6 +30,7 @@ from escadre.builtin import DEPLOYMENTS
 from escadre.objects import dig
 
 FLOOR_ROUNDS = 3
+PLAIN_GOGC = "100"
 
 
 class Load:
@@ -72,6 +74,7 @@ async def floor(rig, count, samples):
 
 
 async def main(count, samples):
+    os.environ["GOGC"] = PLAIN_GOGC
     async with bare_fleet() as rig:
         namespace = await new_namespace(rig.hub)
         await divide_deployments(rig.hub, namespace)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -19,6 +19,7 @@ import psutil
 from escadre.api.policy import PROPAGATION_POLICIES
 from escadre.builtin import DEPLOYMENTS, NAMESPACES
 from escadre.kube.client import Client
+from escadre.kube.errors import KubeError
 from escadre.kube.informer import Informer
 from escadre.kube.kubeconfig import load_kubeconfig
 from escadre.sandbox import folder
@@ -104,6 +105,20 @@ async def run_from(rig, source):
     rig.sandbox.processes.stop([CONTROL_PLANE], grace=10)
     with patch.dict(os.environ, PYTHONPATH=str(source)):
         await start_control_plane(rig.sandbox, ())
+
+
+async def restart_api_server(rig, cluster, env):
+    """Start a cluster's API server again, with this environment."""
+    name, client = f"{cluster}-apiserver", rig.members.get(cluster, rig.hub)
+    command = rig.process(name).cmdline()
+    rig.sandbox.processes.stop([name], grace=10)
+    rig.sandbox.processes.start(name, command, env=env)
+
+    async def is_ready():
+        with suppress(KubeError):
+            return await client.request("GET", "/readyz")
+
+    await eventually(is_ready)
 
 
 async def new_namespace(*clients):

@@ -70,6 +70,8 @@ hub:
   caIsBundle: false
   storage: 8Gi
   storageClassName: ""
+  # The API server's GOGC, such as 200: less CPU for more memory. See docs/performance.md. Empty is Go's default, 100.
+  apiServerGOGC: ""
   resources:
     etcd:
       requests: {cpu: 200m, memory: 256Mi}

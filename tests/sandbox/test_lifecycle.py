@@ -87,15 +87,25 @@ async def test_ctrl_c_leaves_no_process(home):
     assert processes_in(home) == []
 
 
-async def test_a_program_that_fails_to_start_is_named_and_leaves_no_process(home, tmp_path):
+def up_with_a_failing_etcd(home, programs, last_words, **env):
     for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"):
-        (tmp_path / name).write_text(
-            "#!/bin/sh\n" + ("echo no disk; exit 1" if name == "etcd" else "exec /bin/sleep 60")
+        (programs / name).write_text(
+            "#!/bin/sh\n" + (f"echo {last_words}; exit 1" if name == "etcd" else "exec /bin/sleep 60")
         )
-        (tmp_path / name).chmod(0o755)
-    failed = await command(*ESCADRE, "up", "--dir", home, env={"ESCADRE_KUBE_BIN": str(tmp_path)}, check=False)
+        (programs / name).chmod(0o755)
+    return command(*ESCADRE, "up", "--dir", home, env={"ESCADRE_KUBE_BIN": str(programs), **env}, check=False)
+
+
+async def test_a_program_that_fails_to_start_is_named_and_leaves_no_process(home, tmp_path):
+    failed = await up_with_a_failing_etcd(home, tmp_path, "no disk")
     assert (failed.code, processes_in(home)) == (1, [])
     assert "etcd stopped: no disk" in failed.err
+
+
+@pytest.mark.parametrize(("given", "used"), [("", "200"), ("100", "100")])
+async def test_the_servers_get_the_users_gogc_and_no_other_variable(home, tmp_path, given, used):
+    failed = await up_with_a_failing_etcd(home, tmp_path, "got $GOGC,$ETCD_NAME,", GOGC=given, ETCD_NAME="mine")
+    assert f"etcd stopped: got {used},," in failed.err
 
 
 async def test_a_folder_with_other_files_is_neither_used_nor_purged(home):

@@ -94,6 +94,17 @@ async def test_a_job_that_changes_gets_a_new_name(helm):
             assert {name for name, (old, new) in jobs.items() if old[part] != new[part]} == changed
 
 
+async def test_only_the_api_server_is_tuned_and_only_on_request(helm):
+    async def tuned(*flags):
+        hub = (await rendered(helm, "hub", "host", *flags))["StatefulSet", "escadre-hub"]
+        variables = [(each["name"], one) for each in containers(hub) for one in each.get("env", ())]
+        assert [name for name, one in variables if one["name"] == "POD_IP"] == ["etcd", "api-server"]
+        return {name: one["value"] for name, one in variables if one["name"] == "GOGC"}
+
+    assert await tuned() == {}
+    assert await tuned("--set=hub.apiServerGOGC=200") == {"api-server": "200"}
+
+
 async def test_ones_own_secrets_are_only_mounted(helm):
     own = await rendered(
         helm, "hub", "host", '--set-json=hub.existingSecrets={"hub":"x","admin":"y","controlPlane":"z"}'

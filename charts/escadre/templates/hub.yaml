@@ -43,8 +43,8 @@ spec:
             - --advertise-client-urls=http://127.0.0.1:2379
             - --listen-peer-urls=http://127.0.0.1:2380
             - --listen-metrics-urls=http://{{ ternary "[$(POD_IP)]" "$(POD_IP)" $ipv6 }}:2381
-          env: &address
-            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          env:
+            - &address {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           readinessProbe:
             httpGet: {path: /health, port: 2381}
           resources: {{ toJson $hub.resources.etcd }}
@@ -73,7 +73,11 @@ spec:
             - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,PersistentVolumeClaimResize
             - --allow-privileged
             - --profiling=false
-          env: *address
+          env:
+            - *address
+            {{- with $hub.apiServerGOGC }}
+            - {name: GOGC, value: {{ quote . }}}
+            {{- end }}
           ports:
             - {name: https, containerPort: 6443}
           startupProbe:

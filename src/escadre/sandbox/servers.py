@@ -1,6 +1,7 @@
 """Starts and stops the sandbox's Kubernetes programs. Starting what already runs does nothing."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -87,7 +88,8 @@ class Servers:
         if not self._sandbox.processes.is_running(name):
             binaries = self._binaries if cluster == HUB else self._member_binaries
             # The environment is cleared, because the user's proxy settings and ETCD_* variables must not apply.
-            self._sandbox.processes.start(name, [str(binaries / program), *arguments], env={"GOGC": "200"})
+            env = {"GOGC": os.environ.get("GOGC") or "200"}
+            self._sandbox.processes.start(name, [str(binaries / program), *arguments], env=env)
 
     def _write_files(self, clusters: Sequence[str]) -> None:
         sandbox = self._sandbox
