@@ -46,7 +46,7 @@ class CredentialSecrets:
 
     def forget(self, cluster: str) -> None:
         key = self._keys.pop(cluster, None)
-        if key and _scope(key) not in map(_scope, self._keys.values()):
+        if key and _scope(key) not in map(_scope, self._keys.values()) and _scope(key) in self._watches:
             self._watches.pop(_scope(key)).task.cancel()
 
     def of(self, cluster: str) -> Object | None:
