@@ -1,7 +1,9 @@
 """What the pool puts on the wire and makes of the bytes that come back, with a plain server on loopback."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -147,3 +149,19 @@ async def test_a_connection_that_the_server_closed_while_it_was_idle_is_not_used
             await asyncio.sleep(0.01)
         assert await body(pool, "POST") == b"ok"
     assert list(map(len, heard)) == [1, 1]
+
+
+async def test_a_connection_that_expired_while_the_event_loop_was_blocked_is_not_used(monkeypatch):
+    async with pool_to(OK, OK) as (pool, heard):
+        await body(pool)
+        later = time.monotonic() + http_pool.IDLE_SECONDS
+        monkeypatch.setattr(http_pool, "time", SimpleNamespace(monotonic=lambda: later))
+        assert await body(pool, "POST") == b"ok"
+    assert list(map(len, heard)) == [1, 1]
+
+
+async def test_closing_the_pool_waits_for_its_idle_connections():
+    async with pool_to(OK, OK) as (pool, _):
+        lost = (await connection_of(pool)).protocol.closed
+        await pool.close()
+        assert lost.done()

@@ -6,6 +6,7 @@ trickle of requests would keep all those of a burst open.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, Self, cast
@@ -23,7 +24,7 @@ HTTP_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, EOFError)
 # Well below the idle limits of API servers (90 s) and load balancers (60 s and up), so that we hang up first
 # and a write, which cannot be replayed, does not meet a connection that is being closed.
 IDLE_SECONDS = 25.0
-# TLS buffers grow to about 700 KiB and never shrink, so a connection is kept only briefly after a large exchange.
+# TLS buffers grow by hundreds of KiB and never shrink, so a connection is kept only briefly after a large exchange.
 LARGE_BYTES = 64 << 10
 GROWN_SECONDS = 3.0
 
@@ -71,7 +72,8 @@ class Reply:
 
 class _Idle(NamedTuple):
     closing: asyncio.TimerHandle
-    grown_until: float | None  # when it closes, if its buffers have grown
+    until: float  # The timer is late if the event loop was blocked, as it is at a prompt.
+    grown: bool
 
 
 class HttpPool:
@@ -129,28 +131,32 @@ class HttpPool:
             raise
 
     async def close(self) -> None:
-        for connection in list(self._idle):
-            self._close_idle(connection)
-        await self.connector.close()
+        try:
+            await self.connector.close()  # This waits only for the connections that are still open.
+        finally:
+            for connection in list(self._idle):
+                self._close_idle(connection)
 
     def _take_idle(self, lasting: bool) -> tuple[Connection | None, float | None]:
-        while found := next((c for c in reversed(self._idle) if not (lasting and self._idle[c].grown_until)), None):
-            closing, grown_until = self._idle.pop(found)
+        """The newest one, and its deadline if its buffers have grown."""
+        while found := next((c for c in reversed(self._idle) if not (lasting and self._idle[c].grown)), None):
+            closing, until, grown = self._idle.pop(found)
             closing.cancel()
-            if _is_usable(found):
-                return found, grown_until
+            if time.monotonic() < until and _is_usable(found):
+                return found, until if grown else None
             found.close()
         return None, None
 
     def _release(
         self, connection: Connection, grown_until: float | None, sent: int, content: aiohttp.StreamReader
     ) -> None:
-        loop = asyncio.get_running_loop()
+        now = time.monotonic()
         if max(sent, content.total_bytes) > LARGE_BYTES:
-            grown_until = loop.time() + GROWN_SECONDS
-        seconds = grown_until - loop.time() if grown_until else IDLE_SECONDS
-        if seconds > 0 and _is_usable(connection):
-            self._idle[connection] = _Idle(loop.call_later(seconds, self._close_idle, connection), grown_until)
+            grown_until = now + GROWN_SECONDS
+        until = grown_until or now + IDLE_SECONDS
+        if now < until and _is_usable(connection):
+            closing = asyncio.get_running_loop().call_later(until - now, self._close_idle, connection)
+            self._idle[connection] = _Idle(closing, until, grown=bool(grown_until))
         else:
             connection.close()
 
