@@ -323,3 +323,17 @@ def test_members_that_hang_never_stop_another():
 def test_keys_that_hang_hold_up_no_other_once_the_crowd_has_gone():
     first, second, *rest = busy_queues([1] * 40 + [1000], 8)[-1]
     assert (first, second) == (0, 0) and len(rest) == 6 and 0 < min(rest) <= max(rest) < 5
+
+
+def test_in_a_crowd_an_edit_does_not_wait_for_retries_that_hang():
+    def arrange(controller):
+        for _ in range(turns.CROWD):
+            turns.crowd(controller.name).enter()
+        for key in ("retry 1", "retry 2", "retry 3"):
+            controller.add(key, priority=-1)
+        controller.add_after("edit", 5)
+
+    async def hang(controller, key, call):
+        await asyncio.sleep(1000)
+
+    assert reconciled(arrange, hang, workers=8) == [(0, "retry 1"), (0, "retry 2"), (5, "edit")]

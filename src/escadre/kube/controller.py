@@ -108,6 +108,7 @@ class _Tenant(Generic[K]):
     heap: list[tuple[_Place, K]] = field(default_factory=list)  # entries that disagree with `_due` are obsolete
     place: _Place | None = None  # among the tenants that wait for a worker
     running: int = 0
+    running_urgent: int = 0
     retry_clock: float = -math.inf  # when the retries granted so far would be done at the shared rate
     stall_clock: float = -math.inf  # when its stalls so far would be within its share
     rest: asyncio.TimerHandle | None = None
@@ -204,8 +205,11 @@ class Controller(Generic[K]):
             (self._routine if tenant.place[0] > 0 else self._wake).release()
 
     def _is_full(self, tenant: _Tenant[K]) -> bool:
-        running = tenant.running
-        return running >= self._workers or self._crowd.holds_back(tenant, running, partial(self._offer, tenant))
+        if tenant.running >= self._workers:
+            return True
+        # Retries may hang for a long time, so an edit does not count them.
+        running = tenant.running if tenant.heap[0][0][0] > 0 else tenant.running_urgent
+        return self._crowd.holds_back(tenant, running, partial(self._offer, tenant))
 
     async def _admit_routine(self) -> None:
         """A key below priority 0 waits for its turn without a worker, which an urgent key may need meanwhile."""
@@ -228,14 +232,17 @@ class Controller(Generic[K]):
             del self._due[key], self._since[key]
             self._running.add(key)
             tenant.place = None
+            priority = -place[0]
             tenant.running += 1
+            tenant.running_urgent += priority >= 0
             self._crowd.enter()
             self._offer(tenant)
             try:
-                await self._attempt(tenant, key, priority=-place[0])
+                await self._attempt(tenant, key, priority)
             finally:
                 self._running.discard(key)
                 tenant.running -= 1
+                tenant.running_urgent -= priority >= 0
                 if key in self._due:
                     self._push(key)
                 self._crowd.leave()
