@@ -14,7 +14,7 @@ from escadre.objects import Key, dig
 from escadre.operations.explain.evidence import examine
 from escadre.operations.explain.why import tell
 from escadre.pipeline import tables
-from harness.autoscalers import AT_ONCE, autoscaler, cron, of_resource
+from harness.autoscalers import AT_ONCE, autoscaler, cron, external, of_resource
 from harness.manifests import config_map, deployment, on, policy, weighted
 from harness.overrides import override
 
@@ -27,14 +27,16 @@ class ClockedHub(RestingHub):
         self.apply(*objects)
         await self.simulation.run_to_rest(waits=False)
 
-    async def later(self, seconds=15, **clusters):
+    async def later(self, seconds=15, queue=None, **clusters):
         """Each cluster that is named reports (replicas, percent of CPU). Gives the count after the next round."""
         self.view.time += timedelta(seconds=seconds)
         for report in self.reports():
             if measured := clusters.get(report.metadata.namespace.removeprefix("karmada-es-")):
                 pods, percent = measured
                 metric = MetricSample(counted=PodSums(pods=pods, usage=pods * percent, requests=pods * 100))
-                samples = [WorkloadSample(id=r.id, replicas=pods, metrics=(metric,)) for r in report.spec.requests]
+                metric = metric if queue is None else MetricSample(value=queue * 1000)
+                sample = WorkloadSample(id="", replicas=pods, status_replicas=pods, metrics=(metric,))
+                samples = [replace(sample, id=request.id) for request in report.spec.requests]
                 status = MetricsReportStatus(measured_at=self.view.stamp, samples=tuple(samples))
                 self.view.write(tables.METRICS_REPORTS, report.key, replace(report, status=status))
         for stage in (STAGE["cronfederatedhpas"], STAGE["federatedhpas"]):
@@ -116,6 +118,25 @@ async def test_a_count_that_has_yet_to_arrive_is_not_asked_for_again(hub, placem
 async def test_nor_is_it_asked_for_again_beside_a_silent_cluster(hub):
     await hub.change(cluster("tokyo", ready=False), scaler())
     assert [await hub.later(paris=(2, 100)) for _ in range(3)] == [8] * 3
+
+
+@pytest.mark.parametrize("silent", [False, True])
+@pytest.mark.parametrize(
+    ("placement", "running", "queue", "expected"),
+    [
+        (on("paris", "tokyo"), (4, 4), 80, 4),
+        (on("paris", "tokyo"), (4, 4), 100, 5),
+        (weighted(paris=1, tokyo=1), (2, 2), 40, 4),
+        (weighted(paris=1, tokyo=3), (1, 3), 60, 6),
+    ],
+)
+async def test_a_silent_cluster_is_taken_to_work_on_its_share_of_a_queue(
+    hub, placement, running, queue, expected, silent
+):
+    follower = autoscaler(WEB, external("queue", average=10), behavior=AT_ONCE)
+    await hub.change(placed(placement))
+    await hub.change(cluster("tokyo", ready=not silent), follower)
+    assert await hub.later(queue=queue, paris=(running[0], 0), tokyo=(running[1], 0)) == expected
 
 
 async def test_a_count_that_an_override_fixes_is_allowed_for(hub):

@@ -39,7 +39,13 @@ def proposal(metrics, current, clusters, *, silent=False, **spec):
         f"c{index}": WorkloadSample(id="", replicas=n, status_replicas=n, ready_pods=n, metrics=tuple(each))
         for index, (n, *each) in enumerate(clusters)
     }
-    return propose(spec, current, Fraction(sum(each[0] for each in clusters), current), samples, complete=not silent)
+    return propose(
+        spec,
+        current,
+        Fraction(sum(each[0] for each in clusters), current),
+        samples,
+        share=Fraction(1, 2 if silent else 1),
+    )
 
 
 CPU_CASES = {

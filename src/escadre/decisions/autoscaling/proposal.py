@@ -34,6 +34,7 @@ class Proposal(NamedTuple):
 class _Basis(NamedTuple):
     current: int
     copies: Fraction
+    share: Fraction
     lowest: Fraction  # the ratios between which nothing changes
     highest: Fraction
 
@@ -45,15 +46,21 @@ class _Basis(NamedTuple):
 
 
 def propose(
-    spec: AutoscalerSpec, current: int, copies: Fraction, samples: Mapping[str, WorkloadSample], *, complete: bool
+    spec: AutoscalerSpec,
+    current: int,
+    copies: Fraction,
+    samples: Mapping[str, WorkloadSample],
+    *,
+    share: Fraction = Fraction(1),
 ) -> Proposal:
     """`copies` is how many replicas the clusters in `samples` run for each one of the template.
 
-    Unless they are all of its clusters (`complete`), the proposal is never below the `current` count.
+    `share` is their part of all its replicas. If that is below 1, the proposal is never below the `current` count.
     """
     behavior = spec.behavior or Behavior()
     down, up = (_tolerance(each.tolerance) for each in (behavior.scale_down, behavior.scale_up))
-    basis = _Basis(current, copies, 1 - down, 1 + up)
+    basis = _Basis(current, copies, share, 1 - down, 1 + up)
+    complete = share == 1
     counts: list[tuple[int, str]] = []
     figures, failures, gaps = [], [], dict[str, str]()
     for index, metric in enumerate(spec.effective_metrics):
@@ -97,6 +104,8 @@ def _by_value(
         ratio = Fraction(value, thousandths(target.value))
         count = basis.current if basis.tolerates(ratio) else basis.count_for(ratio * ready)
         return count, MetricValue(value=_quantity(value))
+    if metric.type == "External":  # The silent clusters' pods are taken to do their part of it.
+        value = math.floor(value * basis.share)
     needed = Fraction(value, thousandths(target.average_value or 1))
     running = sum(each.status_replicas for each in samples)
     count = basis.current if running and basis.tolerates(needed / running) else basis.count_for(needed)

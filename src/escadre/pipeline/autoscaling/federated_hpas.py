@@ -27,7 +27,7 @@ from escadre.decisions.removal import manifest_of
 from escadre.objects import Key, Object, dig, ref_of
 from escadre.pipeline import tables
 from escadre.pipeline.autoscaling.reports import MAX_REQUEST_BYTES, is_too_large
-from escadre.pipeline.autoscaling.samples import Samples, copies_per_replica, gather
+from escadre.pipeline.autoscaling.samples import Samples, answering_share, copies_per_replica, gather
 from escadre.pipeline.autoscaling.targets import (
     BY_TARGET_KIND,
     ScaleTarget,
@@ -167,7 +167,7 @@ class _Round:
             self._remember(self._replicas)  # Clusters that return have yet to get their traffic back.
             return obstacle
         copies = copies_per_replica(view, binding, target, samples)
-        proposal = propose(spec, self._replicas, copies, samples.answers, complete=not samples.silent)
+        proposal = propose(spec, self._replicas, copies, samples.answers, share=answering_share(binding, samples))
         lacking = self._note_lacking(samples.silent, proposal.gaps)
         if proposal.replicas is None:
             assert proposal.failure

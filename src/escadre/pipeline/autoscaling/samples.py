@@ -55,19 +55,23 @@ def copies_per_replica(view: HubView, binding: Binding, target: ScaleTarget, sam
     While a count is on its way, or is held up, the samples still show an earlier one. Dividing them by the new count
     would make the same load ask for more in every round, so the placement has to tell.
     """
-    shares, works = {each.name: each.replicas for each in binding.spec.clusters}, view.works_of(binding.key)
+    shares, works = [each.replicas for each in binding.spec.clusters], view.works_of(binding.key)
     running = sum(each.replicas for each in samples.answers.values())
     duplicated = strategy_of(binding.spec.placement or Placement()) is ReplicaStrategy.DUPLICATED
-    placed = max(shares.values()) if duplicated else sum(shares.values())
+    placed = max(shares) if duplicated else sum(shares)
     arrived = view.delivery_of(binding) and all(
         name in works and target.count_in(manifest_of(works[name])) == sample.replicas
         for name, sample in samples.answers.items()
     )
     if arrived:
         return Fraction(running, placed)  # This also holds where an override sets a cluster's count.
-    if duplicated:
-        return Fraction(len(samples.answers))
-    return Fraction(sum(shares[name] for name in samples.answers), placed)
+    return Fraction(len(samples.answers)) if duplicated else answering_share(binding, samples)
+
+
+def answering_share(binding: Binding, samples: Samples) -> Fraction:
+    """The part of all placed replicas that is on the answering clusters."""
+    answering = sum(each.replicas for each in binding.spec.clusters if each.name in samples.answers)
+    return Fraction(answering, sum(each.replicas for each in binding.spec.clusters))
 
 
 def _sample(view: HubView, cluster: str, request: MetricsRequest) -> tuple[WorkloadSample | None, datetime | None]:
