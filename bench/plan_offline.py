@@ -1,9 +1,12 @@
 """How `escadre plan --offline` scales when each object has an override of its own. It needs no server.
 
-python bench/plan_offline.py [--runs 5]
+python bench/plan_offline.py [--runs 20]
+
+The sizes take turns: a hundred objects add so little to the start-up that the machine's drift would decide the ratio.
 """
 
 import argparse
+import statistics
 import sys
 
 from plan import seconds
@@ -29,15 +32,16 @@ def files(count):
 
 
 def main(runs):
-    one, hundred, thousand = (
-        seconds(runs, "--offline", "-f", "-", objects=list(files(count)), expect=f"{count} of {count}")
-        for count in (1, 100, 1000)
-    )
+    def once(count):
+        return seconds(1, "--offline", "-f", "-", objects=list(files(count)), expect=f"{count} of {count}")
+
+    turns = [[once(count) for count in (1, 100, 1000)] for _ in range(runs)]
+    one, hundred, thousand = map(statistics.mean, zip(*turns, strict=True))
     print(f"1, 100 and 1,000 objects: {one:.2f}, {hundred:.2f} and {thousand:.2f} s")
     return verdict([("1,000 objects over 100, net of start-up", (thousand - one) / (hundred - one), 12)])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=20)
     sys.exit(main(**vars(parser.parse_args())))
