@@ -1,7 +1,8 @@
 """A team that keeps asking for more than its FederatedResourceQuota allows."""
 
+from escadre.api import marks
 from escadre.formats.quantities import parse_quantity
-from escadre.objects import dig
+from escadre.objects import annotations_of, dig
 from harness.capacity import federated_quota
 from harness.manifests import deployment, on, policy
 from harness.observing import condition, field
@@ -56,12 +57,20 @@ class QuotaUsers:
         self.templates.pop(name, None)
         await self.fleet.hub.delete("Deployment", name, self.namespace)
 
+    async def _undo_if_stranded(self, name, binding):
+        """A cluster that missed the edit before a refused one waits for the user, as docs/quotas.md says."""
+        if name in self.templates and binding and marks.EDIT_REFUSED in annotations_of(binding):
+            entries = dig(binding, "status", "aggregatedStatus", default=[])
+            if any("waiting for room or quota" in each.get("appliedMessage", "") for each in entries):
+                await self._apply(name, 1, 1)
+
     async def differences(self):
         """Each workload runs as asked, or is refused because that would not fit. Members run what is counted."""
         fleet, namespace = self.fleet, self.namespace
         bindings = {name: await fleet.hub.get("rb", f"{name}-deployment", namespace) for name in NAMES}
         used = sum(map(_assigned, bindings.values()))
         for name, binding in bindings.items():
+            await self._undo_if_stranded(name, binding)
             copies = await fleet.copies("Deployment", name, namespace)
             runs, reason = sum(map(_asked, copies.values())), dig(condition(binding, "Scheduled"), "reason")
             asked = _asked(self.templates[name]) if name in self.templates else 0

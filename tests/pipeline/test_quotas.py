@@ -20,6 +20,7 @@ from escadre.objects import Key, dig
 from escadre.operations.snapshot.simulation import Simulation
 from escadre.pipeline import tables
 from escadre.pipeline.claims import CLAIMS_STAGE
+from escadre.pipeline.stage import WriteFailed
 from harness.capacity import DYNAMIC, federated_quota, member_quota, node, published
 from harness.manifests import deployment, named, on, policy, weighted
 from harness.placing import spread
@@ -124,6 +125,28 @@ async def test_larger_requests_are_held_back_whatever_rebuilds_the_works(hub, re
     share = template["replicas"] // 2, template["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"]
     assert (hub.running(web(0)), hub.failure(web(0))) == ({"paris": share, "tokyo": share}, None)
     assert "escadre.io/edit-refused" not in hub.binding(web(0)).metadata.annotations
+
+
+@pytest.mark.parametrize(("release", "cpu"), [(quota(8), "4"), (web(2, "1"), "1")], ids=["raised", "undone"])
+async def test_a_cluster_that_missed_the_edit_before_a_refused_one_waits_and_catches_up(hub, release, cpu):
+    await hub.change(quota(5), *placed(web(2, "2"), HALVES))
+    key, store = hub.binding(web(0)).key, hub.simulation.store
+
+    async def unless_for_tokyo(write, version):
+        if write.table is tables.WORKS and write.wanted.metadata.namespace == "karmada-es-tokyo":
+            raise WriteFailed("the connection broke")
+        return await store(write, version)
+
+    hub.simulation.store = unless_for_tokyo
+    await hub.change(web(2, "1"))
+    hub.simulation.store = store
+    await hub.change(web(2, "4"))
+    assert hub.running(web(0)) == {"paris": (1, "1"), "tokyo": (1, "2")}
+    assert hub.view.deliveries.get(key).waits == {
+        "tokyo": "waiting for room or quota for the template's latest edit; undo the edit, or make room for it"
+    }
+    await hub.change(release)
+    assert (hub.running(web(0)), hub.failure(web(0))) == ({"paris": (1, cpu), "tokyo": (1, cpu)}, None)
 
 
 @pytest.mark.parametrize("rules", [{"componentResource": PARTS}, {"replicaResource": COUNT}], ids=["set", "no revise"])

@@ -12,7 +12,7 @@ from escadre.api.quota import ClusterQuotaStatus, FederatedQuota, QuotaStatus, p
 from escadre.api.room import QuotaRoom
 from escadre.api.work import Work
 from escadre.decisions.bindings import json_annotation, template_of, with_annotations, with_json_annotation, with_spec
-from escadre.decisions.claims import recorded_fingerprint
+from escadre.decisions.claims import EDITS_WAIT, recorded_fingerprint
 from escadre.decisions.scheduling import Amounts, Unplaced
 from escadre.decisions.scheduling.amounts import amount, total_of, written
 from escadre.decisions.scheduling.candidates import ReplicaStrategy, is_set, is_workload, strategy_of
@@ -120,6 +120,13 @@ def refused_edit(binding: Binding) -> Unplaced | None:
     if (stored := json_annotation(binding, marks.EDIT_REFUSED, _StoredRefusal)) is None:
         return None
     return Unplaced("QuotaExceeded" if stored.cause == QUOTA_EXCEEDED else "NoCapacity", stored.summary, stored.details)
+
+
+def why_edits_wait(binding: Binding) -> str:
+    """What a cluster waits for, if it needs a new manifest while the template's latest edit may not be sent."""
+    if refused_edit(binding):
+        return "waiting for room or quota for the template's latest edit; undo the edit, or make room for it"
+    return EDITS_WAIT
 
 
 def without_edit(draft: Binding, stored: Binding, refusal: Unplaced) -> Binding:

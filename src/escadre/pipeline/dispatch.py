@@ -21,10 +21,11 @@ from escadre.decisions.bindings import (
     target_clusters,
     template_of,
 )
-from escadre.decisions.claims import EDITS_WAIT, has_waiting_edits, is_held_back
+from escadre.decisions.claims import has_waiting_edits, is_held_back
 from escadre.decisions.dependencies import attached_parents
 from escadre.decisions.drift import with_member_options
 from escadre.decisions.overrides import Overridden, OverrideFailure
+from escadre.decisions.quota import why_edits_wait
 from escadre.decisions.removal import KeepReason, RemovalMode, manifest_of, staying, still_runs, taken_up, why_it_stays
 from escadre.decisions.render import (
     WORK_MARKS,
@@ -86,12 +87,13 @@ class Dispatch:
             for name, work in (works | written).items()
             if name in targets and not (work.deleting or work.left_behind)
         }
+        held = why_edits_wait(binding)
         if staging:
             # If a waiting edit replaced the template first, this generation has no revision and cannot be sent.
             missed = any(_rendered_from(work) != rendered_from(binding, name) for name, work in placed.items())
-            self.staged = staging.unfinished or (f"The rollout is {EDITS_WAIT}." if missed and not staging.live else "")
+            self.staged = staging.unfinished or (f"The rollout is {held}." if missed and not staging.live else "")
         unwanted = works.keys() - expected_clusters(binding.spec)
-        if (targets and not placed) or EDITS_WAIT in self.waits.values():
+        if (targets and not placed) or held in self.waits.values():
             # No replacement could be made, or not yet, so the old copies are the only ones.
             unwanted &= purged
         self._out.then()
@@ -175,7 +177,7 @@ class Dispatch:
                     # The cluster is chosen again, so a removal that the member has not carried out is called off.
                     let_go(out, stored)
             elif staging is None and edits_wait and not unchanged:
-                self.waits[name] = EDITS_WAIT
+                self.waits[name] = why_edits_wait(binding)
             else:
                 try:
                     if staging is None:
