@@ -51,6 +51,16 @@ class Kube:
         places = f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._sandbox.folder / 'config/kubectl'}"
         return await command(self._sandbox.kubectl, *places, *args, **options)
 
+    async def kubectl_replace(self, *args, **options):
+        """kubectl reads the version and then writes, so a status that is written in between makes it fail."""
+
+        async def complaint():
+            result = await self.kubectl("replace", *args, check=False, **options)
+            assert result.code == 0 or "(Conflict)" in result.err, result
+            return result.err if result.code else ""
+
+        await eventually(complaint, equals="")
+
     @asynccontextmanager
     async def recording(self, kind, namespace=""):
         """Every change from now on as (type, object), complete up to the end of the block."""

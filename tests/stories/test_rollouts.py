@@ -73,7 +73,7 @@ async def test_a_broken_image_stops_at_the_canary_and_is_rolled_back(fleet, name
 
 async def test_the_example_soaks_across_a_kill_waits_for_approval_and_goes_one_at_a_time(fleet, namespace):
     await staged(fleet, namespace, canary("tokyo"))
-    await fleet.hub.kubectl("replace", "-n", namespace, "-f", EXAMPLE)
+    await fleet.hub.kubectl_replace("-n", namespace, "-f", EXAMPLE)
     async with fleet.hub.recording("rollouts.escadre.io", namespace) as seen:
         await fleet.hub.apply(web(namespace, "app:2"))
         (soaking,) = (await reaches(fleet, namespace, "Soaking", 2))["clusters"]

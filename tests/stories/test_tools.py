@@ -97,7 +97,7 @@ async def test_replacing_a_template_or_its_policy_moves_nothing(fleet, namespace
     claim = await field(fleet.hub, "Deployment", "web", namespace, *label)
 
     for obj in (web, first):
-        await fleet.hub.kubectl("replace", "-f", "-", input=json.dumps(obj))
+        await fleet.hub.kubectl_replace("-f", "-", input=json.dumps(obj))
         await eventually(
             lambda obj=obj: field(fleet.hub, obj["kind"], obj["metadata"]["name"], namespace, *label), equals=claim
         )
