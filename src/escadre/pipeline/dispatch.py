@@ -62,6 +62,7 @@ class Dispatch:
         self._view = view
         self._binding = binding
         self._out = out
+        self._held = why_edits_wait(binding)
         self.problems: dict[str, str] = {}
         self.waits: dict[str, str] = {}
         self.staged = ""  # why its rollout has not brought this generation everywhere
@@ -87,13 +88,12 @@ class Dispatch:
             for name, work in (works | written).items()
             if name in targets and not (work.deleting or work.left_behind)
         }
-        held = why_edits_wait(binding)
         if staging:
             # If a waiting edit replaced the template first, this generation has no revision and cannot be sent.
             missed = any(_rendered_from(work) != rendered_from(binding, name) for name, work in placed.items())
-            self.staged = staging.unfinished or (f"The rollout is {held}." if missed and not staging.live else "")
+            self.staged = staging.unfinished or (f"The rollout is {self._held}." if missed and not staging.live else "")
         unwanted = works.keys() - expected_clusters(binding.spec)
-        if (targets and not placed) or held in self.waits.values():
+        if (targets and not placed) or self._held in self.waits.values():
             # No replacement could be made, or not yet, so the old copies are the only ones.
             unwanted &= purged
         self._out.then()
@@ -177,7 +177,7 @@ class Dispatch:
                     # The cluster is chosen again, so a removal that the member has not carried out is called off.
                     let_go(out, stored)
             elif staging is None and edits_wait and not unchanged:
-                self.waits[name] = why_edits_wait(binding)
+                self.waits[name] = self._held
             else:
                 try:
                     if staging is None:
